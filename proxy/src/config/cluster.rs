@@ -1,0 +1,216 @@
+//! Where traffic goes: a cluster, its endpoints, and how they are reached.
+
+use std::time::Duration;
+
+use super::{Address, ClientTls, Http2Options, Keepalive, Labels, Name, Weighted};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cluster {
+    pub name: Name,
+    /// What follows `cluster.` in the names of its stats.
+    pub stat_name: Name,
+    pub endpoints: Discovery,
+    pub dns: DnsOptions,
+    pub balancing: Balancing,
+    /// The first that fits an endpoint is used. If none does, the endpoint gets plaintext.
+    pub transports: Vec<Transport>,
+    /// Covers DNS, TCP and TLS together.
+    pub connect_timeout: Duration,
+    pub keepalive: Option<Keepalive>,
+    pub limits: Limits,
+    pub http: UpstreamHttp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Discovery {
+    Inline(Assignment),
+    /// The assignment arrives separately, under this name.
+    Named(Name),
+}
+
+/// The endpoints of a cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Assignment {
+    pub endpoints: Vec<Endpoint>,
+    /// In percent. A priority keeps all traffic while its healthy share times this is 100% or more.
+    pub overprovisioning: u32,
+}
+
+impl Default for Assignment {
+    fn default() -> Self {
+        Self { endpoints: Vec::new(), overprovisioning: 140 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Endpoint {
+    pub location: Location,
+    /// What [`HostRewrite::Endpoint`](super::HostRewrite) puts in `Host`. With none, an endpoint
+    /// found through DNS uses its name, and any other leaves `Host` alone.
+    pub hostname: Option<String>,
+    /// At least 1.
+    pub weight: u32,
+    /// Lower is preferred. Priorities need not start at 0, and may have gaps.
+    pub priority: u32,
+    pub healthy: bool,
+    /// What subsets select on.
+    pub labels: Labels,
+    /// What [`Transport::when`] selects on.
+    pub transport_labels: Labels,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Location {
+    Address(Address),
+    /// A DNS name. One of the form `_service._proto.domain` is an SRV record, which brings its
+    /// own ports.
+    Name {
+        name: String,
+        port: u16,
+    },
+}
+
+/// The domain of a name of the form `_service._proto.domain`; `None` for any other name.
+pub(crate) fn srv_domain(name: &str) -> Option<&str> {
+    let (service, rest) = name.split_once('.')?;
+    let (protocol, domain) = rest.split_once('.')?;
+    let underscored = |label: &str| label.len() > 1 && label.starts_with('_');
+    (underscored(service) && underscored(protocol) && !domain.is_empty()).then_some(domain)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct DnsOptions {
+    /// Whether a name is one endpoint, whose connections outlive a change of its addresses
+    /// (`LOGICAL_DNS`), rather than one endpoint for each address (`STRICT_DNS`).
+    pub logical: bool,
+    pub family: Family,
+    /// How long an answer is used. With `respect_ttl`, only one whose TTL is zero.
+    pub refresh: Duration,
+    pub respect_ttl: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Family {
+    V4Only,
+    V6Only,
+    /// IPv6 only if there is no IPv4 address.
+    V4Preferred,
+    /// IPv4 only if there is no IPv6 address.
+    V6Preferred,
+    Both,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Balancing {
+    /// In percent. When fewer endpoints than this are healthy, health is disregarded.
+    pub panic_threshold: u32,
+    /// With none, the labels that a route asks for are disregarded.
+    pub subsets: Option<Subsets>,
+}
+
+impl Default for Balancing {
+    fn default() -> Self {
+        Self { panic_threshold: 50, subsets: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Subsets {
+    pub selectors: Vec<SubsetSelector>,
+    /// For a route that asks for no labels, or for keys that no selector has.
+    pub fallback: SubsetFallback,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SubsetSelector {
+    /// Sorted, without repeats.
+    pub keys: Vec<String>,
+    /// For a route that asks for these keys, with values that no endpoint has.
+    pub fallback: SubsetFallback,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum SubsetFallback {
+    NoEndpoint,
+    AnyEndpoint,
+    Subset(Labels),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Transport {
+    /// Fits an endpoint that has all of these among its `transport_labels`.
+    pub when: Labels,
+    pub tls: Option<ClientTls>,
+}
+
+/// Circuit breakers, for the whole process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Limits {
+    pub connections: u32,
+    pub pending_requests: u32,
+    pub requests: u32,
+    pub retries: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { connections: 1024, pending_requests: 1024, requests: 1024, retries: 3 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct UpstreamHttp {
+    pub protocol: UpstreamProtocol,
+    pub idle_timeout: Option<Duration>,
+    pub max_connection_duration: Option<Duration>,
+    pub max_stream_duration: Option<Duration>,
+    pub max_requests_per_connection: Option<u32>,
+    pub max_response_headers: u32,
+    pub max_response_head_bytes: u32,
+    /// Whether trailers pass over HTTP/1.1 connections.
+    pub http1_trailers: bool,
+    pub http2: Http2Options,
+}
+
+impl Default for UpstreamHttp {
+    fn default() -> Self {
+        Self {
+            protocol: UpstreamProtocol::Http1,
+            idle_timeout: Some(Duration::from_secs(3600)),
+            max_connection_duration: None,
+            max_stream_duration: None,
+            max_requests_per_connection: None,
+            max_response_headers: 100,
+            max_response_head_bytes: 60 * 1024,
+            http1_trailers: false,
+            http2: Http2Options::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum UpstreamProtocol {
+    Http1,
+    Http2,
+    /// The one that the caller used.
+    Downstream,
+    /// Chosen by ALPN; HTTP/1.1 if the origin does not choose.
+    Negotiated,
+}
+
+/// Where a chain or a route sends traffic. Not empty, and some weight is above zero.
+pub(crate) type Destinations = Vec<Weighted<Destination>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Destination {
+    pub cluster: Name,
+    /// The labels of the subset to use.
+    pub subset: Labels,
+}
+
+impl Destination {
+    /// All traffic, to all of one cluster.
+    pub(crate) fn only(cluster: Name) -> Destinations {
+        vec![Weighted { weight: 1, value: Self { cluster, subset: Labels::new() } }]
+    }
+}

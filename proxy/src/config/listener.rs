@@ -1,0 +1,155 @@
+//! Where traffic arrives: a listener, and the chains among which its connections are divided.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::{Address, Destinations, Http, Keepalive, Name, Rbac, ServerTls, Validation};
+
+/// A listener that was rejected has no chains: it keeps its address and refuses everyone.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Listener {
+    pub name: Name,
+    /// What follows `listener.` in the names of its stats.
+    pub stat_name: Name,
+    pub binding: Binding,
+    pub keepalive: Option<Keepalive>,
+    pub inspection: Inspection,
+    /// No two have matches that overlap exactly.
+    pub chains: Vec<ChainEntry>,
+    /// For connections that no chain matches. Its own match is disregarded.
+    pub default_chain: Option<ChainEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Binding {
+    pub address: Address,
+    pub reuse_port: bool,
+    /// Whether an IPv6 socket also takes IPv4 connections.
+    pub dual_stack: bool,
+    /// The permissions of a Unix socket's file.
+    pub mode: Option<u32>,
+    pub backlog: Option<u32>,
+}
+
+impl Binding {
+    pub(crate) fn new(address: Address) -> Self {
+        Self { address, reuse_port: false, dual_stack: false, mode: None, backlog: None }
+    }
+}
+
+/// What is read from a connection before its chain is chosen.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Inspection {
+    pub tls: bool,
+    pub timeout: Option<Duration>,
+    /// Whether a caller that stays silent goes on as plaintext, rather than being closed.
+    pub continue_on_timeout: bool,
+}
+
+impl Default for Inspection {
+    fn default() -> Self {
+        Self { tls: false, timeout: Some(Duration::from_secs(15)), continue_on_timeout: false }
+    }
+}
+
+/// A match, and what its connections get.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ChainEntry {
+    /// For messages only: names may repeat, or be empty.
+    pub name: Name,
+    pub matches: ChainMatch,
+    pub chain: Result<Chain, RejectedChain>,
+}
+
+/// Which connections a chain takes. What is empty matches all, and least specifically.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ChainMatch {
+    pub destination_port: Option<u16>,
+    pub destination_ranges: Vec<IpNet>,
+    /// In lower case. `*.example.com` matches at any depth.
+    pub server_names: Vec<String>,
+    /// `tls` or `raw_buffer`.
+    pub transport_protocol: Option<String>,
+    pub application_protocols: Vec<String>,
+    pub direct_source_ranges: Vec<IpNet>,
+    pub source_type: SourceType,
+    pub source_ranges: Vec<IpNet>,
+    pub source_ports: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum SourceType {
+    #[default]
+    Any,
+    /// The same address as the destination, loopback, or a Unix socket.
+    Local,
+    External,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Chain {
+    pub tls: Option<ServerTls>,
+    /// With none, the proxy's own limit applies.
+    pub handshake_timeout: Option<Duration>,
+    /// Judged once for each connection. All must allow it.
+    pub access: Vec<Rbac>,
+    pub service: Service,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Service {
+    Tcp(Tcp),
+    Http(Box<Http>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Tcp {
+    /// What follows `tcp.` in the names of its stats.
+    pub stat_name: Name,
+    pub destinations: Destinations,
+    pub idle_timeout: Option<Duration>,
+    pub max_duration: Option<Duration>,
+    /// At least 1.
+    pub connect_attempts: u32,
+}
+
+/// A chain that could not be translated. It keeps its match, so its traffic reaches no other.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RejectedChain {
+    /// Who it would have let in. `None` if the fault could bear on that, as an unknown filter
+    /// could. The last good version stays in service only while this is the same as its own.
+    pub guard: Option<Guard>,
+}
+
+/// All the settings of a chain that decide who gets through.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Guard {
+    pub terminates_tls: bool,
+    pub validation: Option<Validation>,
+    pub require_client_certificate: bool,
+    pub connection_access: Vec<Rbac>,
+    pub request_access: Vec<Rbac>,
+}
+
+impl Guard {
+    pub(crate) fn new(tls: Option<&ServerTls>, connection: &[Rbac], request: &[Rbac]) -> Self {
+        Self {
+            terminates_tls: tls.is_some(),
+            validation: tls.and_then(|tls| tls.validation.clone()),
+            require_client_certificate: tls.is_some_and(|tls| tls.require_client_certificate),
+            connection_access: connection.to_vec(),
+            request_access: request.to_vec(),
+        }
+    }
+}
+
+impl Chain {
+    pub(crate) fn guard(&self) -> Guard {
+        let request_access = match &self.service {
+            Service::Tcp(_) => &[][..],
+            Service::Http(http) => &http.access,
+        };
+        Guard::new(self.tls.as_ref(), &self.access, request_access)
+    }
+}

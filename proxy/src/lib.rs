@@ -1,0 +1,3 @@
+//! An egress proxy. `docs/architecture.md` describes how the modules fit together.
+
+mod config;
