@@ -1,3 +1,4 @@
 //! An egress proxy. `docs/architecture.md` describes how the modules fit together.
 
 mod config;
+mod document;
