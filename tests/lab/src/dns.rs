@@ -1,0 +1,171 @@
+//! A DNS server whose records a test can change at any time.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, Mutex},
+};
+
+use hickory_proto::{
+    op::{Message, OpCode, Query, ResponseCode},
+    rr::{
+        Name, RData, Record,
+        rdata::{CNAME, SOA, SRV},
+    },
+};
+use tokio::{net::UdpSocket, task::JoinSet};
+
+/// Ends the answer to a CNAME loop.
+const MAX_HOPS: usize = 8;
+
+/// Answers over UDP. A name that it has not been given is NXDOMAIN.
+pub struct Dns {
+    pub address: SocketAddr,
+    zone: Arc<Mutex<Zone>>,
+    _server: JoinSet<()>,
+}
+
+pub struct Srv<'a> {
+    pub priority: u16,
+    pub weight: u16,
+    pub target: &'a str,
+    pub port: u16,
+}
+
+struct Zone {
+    entries: HashMap<Name, Entry>,
+    ttl: u32,
+    follows_aliases: bool,
+    queries: Vec<Name>,
+}
+
+enum Entry {
+    Records(Vec<RData>),
+    Alias(Name),
+    ServerFailure,
+    Silence,
+}
+
+impl Dns {
+    pub(crate) async fn start(address: SocketAddr) -> Self {
+        let zone =
+            Zone { entries: HashMap::new(), ttl: 60, follows_aliases: true, queries: vec![] };
+        let zone = Arc::new(Mutex::new(zone));
+        let mut server = JoinSet::new();
+        server.spawn(serve(UdpSocket::bind(address).await.unwrap(), zone.clone()));
+        Self { address, zone, _server: server }
+    }
+
+    /// Gives `name` these A and AAAA records, in place of whatever it had.
+    pub fn host(&self, name: &str, addresses: impl IntoIterator<Item = impl Into<IpAddr>>) {
+        let records = addresses.into_iter().map(|address| RData::from(address.into()));
+        self.set(name, Entry::Records(records.collect()));
+    }
+
+    pub fn cname(&self, name: &str, target: &str) {
+        self.set(name, Entry::Alias(absolute(target)));
+    }
+
+    pub fn srv<'a>(&self, name: &str, targets: impl IntoIterator<Item = Srv<'a>>) {
+        let record = |Srv { priority, weight, target, port }| {
+            RData::SRV(SRV::new(priority, weight, port, absolute(target)))
+        };
+        self.set(name, Entry::Records(targets.into_iter().map(record).collect()));
+    }
+
+    /// Makes `name` NXDOMAIN again.
+    pub fn remove(&self, name: &str) {
+        self.zone.lock().unwrap().entries.remove(&absolute(name));
+    }
+
+    pub fn servfail(&self, name: &str) {
+        self.set(name, Entry::ServerFailure);
+    }
+
+    pub fn never_answer(&self, name: &str) {
+        self.set(name, Entry::Silence);
+    }
+
+    /// The TTL of all answers from now on, negative ones too. It starts at 60.
+    pub fn ttl(&self, seconds: u32) {
+        self.zone.lock().unwrap().ttl = seconds;
+    }
+
+    /// Answers with a CNAME alone, so that the resolver must ask again for its target.
+    pub fn answer_one_hop_at_a_time(&self) {
+        self.zone.lock().unwrap().follows_aliases = false;
+    }
+
+    /// How many queries, of any type, asked for `name`.
+    pub fn queries(&self, name: &str) -> usize {
+        let name = absolute(name);
+        self.zone.lock().unwrap().queries.iter().filter(|asked| **asked == name).count()
+    }
+
+    fn set(&self, name: &str, entry: Entry) {
+        self.zone.lock().unwrap().entries.insert(absolute(name), entry);
+    }
+}
+
+async fn serve(socket: UdpSocket, zone: Arc<Mutex<Zone>>) {
+    let mut packet = [0; 4096];
+    loop {
+        let (length, resolver) = socket.recv_from(&mut packet).await.unwrap();
+        let request = Message::from_vec(&packet[..length]).expect("a well-formed DNS query");
+        let response = zone.lock().unwrap().answer(request.metadata.id, &request.queries[0]);
+        if let Some(response) = response {
+            socket.send_to(&response.to_vec().unwrap(), resolver).await.unwrap();
+        }
+    }
+}
+
+impl Zone {
+    fn answer(&mut self, id: u16, query: &Query) -> Option<Message> {
+        let mut name = query.name().clone();
+        self.queries.push(name.clone());
+        let mut response = Message::response(id, OpCode::Query);
+        response.metadata.recursion_desired = true;
+        response.metadata.recursion_available = true;
+        response.add_query(query.clone());
+
+        for _ in 0..MAX_HOPS {
+            let record = |data| Record::from_rdata(name.clone(), self.ttl, data);
+            match self.entries.get(&name) {
+                Some(Entry::Silence) => return None,
+                Some(Entry::Alias(target)) => {
+                    response.add_answer(record(RData::CNAME(CNAME(target.clone()))));
+                    name = target.clone();
+                    if self.follows_aliases {
+                        continue;
+                    }
+                }
+                Some(Entry::Records(all)) => {
+                    let asked = all.iter().filter(|data| data.record_type() == query.query_type());
+                    response.add_answers(asked.cloned().map(record));
+                }
+                Some(Entry::ServerFailure) => {
+                    response.metadata.response_code = ResponseCode::ServFail;
+                    return Some(response);
+                }
+                None => response.metadata.response_code = ResponseCode::NXDomain,
+            }
+            break;
+        }
+        if response.answers.is_empty() {
+            response.add_authority(self.start_of_authority());
+        }
+        Some(response)
+    }
+
+    /// Carries the TTL of a negative answer.
+    fn start_of_authority(&self) -> Record {
+        let soa = SOA::new(absolute("ns.test"), absolute("admin.test"), 1, 60, 60, 60, self.ttl);
+        Record::from_rdata(absolute("test"), self.ttl, RData::SOA(soa))
+    }
+}
+
+fn absolute(name: &str) -> Name {
+    let mut name = Name::from_ascii(name).unwrap();
+    name.set_fqdn(true);
+    name
+}

@@ -1,0 +1,155 @@
+//! The proxy programs, and how they are started.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::File,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use crate::{Lab, Proxy, kuma::Bootstrap, within};
+
+/// postern or Envoy. Both take the same bootstrap and flags.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub path: PathBuf,
+    is_postern: bool,
+}
+
+/// What a command that has ended left behind.
+#[derive(Debug)]
+pub struct Outcome {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// How to start one proxy.
+pub struct Launch<'a> {
+    lab: &'a Lab,
+    program: Program,
+    workers: usize,
+    wrapper: Vec<OsString>,
+    flags: Vec<OsString>,
+    environment: Vec<(OsString, OsString)>,
+}
+
+impl Program {
+    pub fn postern(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), is_postern: true }
+    }
+
+    pub fn envoy(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), is_postern: false }
+    }
+
+    /// The Envoy that the environment variable `name` points at, if it is set.
+    pub fn envoy_from(name: &str) -> Option<Self> {
+        env::var_os(name).map(Self::envoy)
+    }
+
+    pub fn is_postern(&self) -> bool {
+        self.is_postern
+    }
+
+    /// Runs a command that ends by itself, such as `check`.
+    pub async fn execute(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome {
+        let mut command = tokio::process::Command::new(&self.path);
+        command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
+        let output = within("the command to end", command.output()).await.expect("running");
+        Outcome {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+}
+
+impl<'a> Launch<'a> {
+    pub(crate) fn new(lab: &'a Lab) -> Self {
+        let program = lab.program.clone();
+        Self { lab, program, workers: 1, wrapper: vec![], flags: vec![], environment: vec![] }
+    }
+
+    pub fn program(self, program: &Program) -> Self {
+        Self { program: program.clone(), ..self }
+    }
+
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// More flags, such as `["--drain-time-s", "1"]`.
+    pub fn flags(mut self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.flags.extend(flags.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Goes through a command that replaces itself with the proxy, such as `taskset -c 0`.
+    pub fn under(self, wrapper: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { wrapper: wrapper.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Starts the proxy, and waits until it is ready.
+    pub async fn start(self, bootstrap: Bootstrap) -> Proxy {
+        let proxy = self.spawn(bootstrap);
+        proxy.ready().await;
+        proxy
+    }
+
+    /// Starts the proxy, and does not wait.
+    pub fn spawn(self, bootstrap: Bootstrap) -> Proxy {
+        let file = self.lab.new_file("bootstrap.json", format!("{:#}", bootstrap.json));
+        self.spawn_file(&file, bootstrap.admin)
+    }
+
+    /// Like [`spawn`](Self::spawn), for a bootstrap file whose admin address is `admin`.
+    pub fn spawn_file(self, bootstrap: &Path, admin: SocketAddr) -> Proxy {
+        let mut command = self.command();
+        command.arg("-c").arg(bootstrap).arg("--disable-hot-restart");
+        command.args(["--concurrency", &self.workers.to_string()]);
+        self.execute(command, admin, None)
+    }
+
+    /// Starts `postern run` on a file or folder, and waits until it is ready.
+    pub async fn run(self, path: &Path) -> Proxy {
+        let (gateway, admin) = (self.lab.address(), self.lab.address());
+        let mut command = self.command();
+        command.arg("run").arg(path).args(["--workers", &self.workers.to_string()]);
+        command.args(["--listen", &gateway.to_string(), "--admin", &admin.to_string()]);
+        command.args(["--dns-server", &self.lab.dns.address.to_string()]);
+        let proxy = self.execute(command, admin, Some(gateway));
+        proxy.ready().await;
+        proxy
+    }
+
+    fn command(&self) -> Command {
+        let mut words =
+            self.wrapper.iter().map(AsRef::as_ref).chain([self.program.path.as_os_str()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
+        command
+    }
+
+    fn execute(
+        self,
+        mut command: Command,
+        admin: SocketAddr,
+        gateway: Option<SocketAddr>,
+    ) -> Proxy {
+        let path = self.lab.new_file("proxy.log", "");
+        let log = File::options().append(true).open(&path).unwrap();
+        command.args(self.flags).envs(self.environment);
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        let child = command.spawn().unwrap_or_else(|error| panic!("running {command:?}: {error}"));
+        Proxy::new(self.program, child, File::open(path).unwrap(), admin, gateway)
+    }
+}
