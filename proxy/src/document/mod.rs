@@ -1,8 +1,17 @@
 //! YAML and JSON files, as trees that remember where each value was written.
 
+mod excerpt;
+mod finding;
+mod locate;
 mod parse;
+mod source;
 
-pub(crate) use self::parse::parse;
+pub(crate) use self::{
+    finding::Finding,
+    locate::{child_path, same_field},
+    parse::parse,
+    source::{Document, Source},
+};
 
 /// A value, and where it stands. What an alias brings keeps the place of its anchor.
 #[derive(Clone, PartialEq)]

@@ -10,6 +10,9 @@ use super::{Key, Node, Scalar, Span, Value};
 /// configuration has about 30.
 const MAX_DEPTH: usize = 100;
 
+/// Keys and values in one file. Each takes far more memory than the two bytes that can spell it.
+const MAX_VALUES: usize = 4_000_000;
+
 /// The memory that anchors and aliases may copy in one file. Unlimited, a few lines could ask
 /// for terabytes.
 const MAX_COPIED_BYTES: usize = 64 << 20;
@@ -26,7 +29,8 @@ pub(crate) struct SyntaxError {
 pub(crate) fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let options = granit_parser::options! { emit_comments: false };
     let events = Parser::new_from_str_with_options(text, options);
-    let mut builder = Builder { events, anchors: HashMap::new(), copied_bytes: 0, last_end: 0 };
+    let mut builder =
+        Builder { events, anchors: HashMap::new(), values: 0, copied_bytes: 0, last_end: 0 };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
@@ -42,6 +46,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
 struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, (Node, Size)>,
+    values: usize,
     copied_bytes: usize,
     /// Where the latest event ended.
     last_end: usize,
@@ -67,6 +72,10 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node, SyntaxError> {
         check_depth(depth, span)?;
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(error(format!("the file has more than {MAX_VALUES} values"), span));
+        }
         let (value, anchor, tag) = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, span, depth),
             Event::Scalar { value, style, anchor_id, tag, .. } => {

@@ -1,0 +1,146 @@
+//! A file that has been read and parsed, and the places in it that findings point at.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Finding, Node, Span,
+    excerpt::Excerpt,
+    finding::{Place, Position},
+    parse,
+};
+use crate::config::{Code, Diagnostic};
+
+/// As much as a control plane may send in one message.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Source {
+    path: PathBuf,
+    text: String,
+    line_starts: Vec<usize>,
+    roots: Vec<Node>,
+}
+
+impl Source {
+    pub(crate) fn read(path: &Path) -> Result<Self, Box<Finding>> {
+        let text = read_text(path).map_err(|message| {
+            Finding::about_file(path, Diagnostic::error(Code::Syntax, "", message))
+        })?;
+        Self::from_text(path, text)
+    }
+
+    pub(crate) fn from_text(path: &Path, text: String) -> Result<Self, Box<Finding>> {
+        let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
+        let first = text.len() - text.trim_start_matches('\u{feff}').len();
+        let line_starts = [first].into_iter().chain(breaks).collect();
+        let source = Self { path: path.to_owned(), text, line_starts, roots: Vec::new() };
+        match parse(&source.text) {
+            Ok(roots) => Ok(Self { roots, ..source }),
+            Err(error) => Err(Box::new(Finding {
+                diagnostic: Diagnostic::error(Code::Syntax, "", error.message),
+                place: source.place(error.span),
+            })),
+        }
+    }
+
+    pub(crate) fn documents(&self) -> impl Iterator<Item = Document<'_>> {
+        self.roots.iter().map(|root| Document { source: self, root })
+    }
+
+    fn place(&self, span: Span) -> Place {
+        let line = self.line_starts.partition_point(|&start| start <= span.start).max(1);
+        let start = self.line_starts.get(line - 1).copied().unwrap_or(0);
+        let end = self.line_starts.get(line).copied().unwrap_or(self.text.len());
+        let text = self.text.get(start..end).unwrap_or_default();
+        let marked = span.start.saturating_sub(start)..span.end.saturating_sub(start);
+        let column = text.get(..marked.start).unwrap_or_default().chars().count() + 1;
+        let position = Position { line, column, excerpt: Excerpt::new(text, marked) };
+        Place { file: self.path.clone(), position: Some(position) }
+    }
+}
+
+/// One document of a file.
+#[derive(Clone, Copy)]
+pub(crate) struct Document<'a> {
+    source: &'a Source,
+    pub root: &'a Node,
+}
+
+impl<'a> Document<'a> {
+    pub(crate) fn file(self) -> &'a Path {
+        &self.source.path
+    }
+
+    /// Where the field of this path stands, or else its nearest ancestor.
+    pub(crate) fn place(self, path: &str) -> Place {
+        self.source.place(self.root.locate(path))
+    }
+
+    pub(crate) fn finding(self, diagnostic: Diagnostic) -> Finding {
+        Finding { place: self.place(&diagnostic.path), diagnostic }
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error: io::Error| format!("cannot read the file: {error}"))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20));
+    }
+    String::from_utf8(bytes).map_err(|_| "the file is not UTF-8 text; save it as UTF-8".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(path: &Path) -> String {
+        Source::read(path).err().unwrap().diagnostic.message
+    }
+
+    #[test]
+    fn lines_and_columns_are_those_that_an_editor_shows() {
+        let text = "\u{feff}a: 1\r\n---\r\né: {b: 1}\r\n";
+        let source = Source::from_text(Path::new("f"), text.to_owned()).unwrap();
+        let documents: Vec<_> = source.documents().collect();
+        assert_eq!(documents[0].place("a").to_string(), "f:1:1");
+        assert_eq!(documents[1].place("é.b").to_string(), "f:3:5");
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_used_says_why() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.yaml");
+        assert!(refusal(&path).starts_with("cannot read the file: "));
+        std::fs::write(&path, b"\xff\xfea\0:\0").unwrap();
+        assert!(refusal(&path).contains("not UTF-8"));
+        File::create(&path).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+        assert_eq!(refusal(&path), "the file is larger than 64 MiB");
+    }
+
+    #[test]
+    fn no_damage_to_a_file_causes_a_panic() {
+        let clean = "\u{feff}a: &x {é: [1, \"ü\\n\"]}\r\nb:\n  - <<: *x\n    key: |\n      字\n";
+        let alphabet: Vec<char> = clean.chars().chain("\t\0'#!%?".chars()).collect();
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut text: Vec<char> = clean.chars().collect();
+            for _ in 0..3 {
+                let at = random.usize(..text.len());
+                text[at] = *random.choice(&alphabet).unwrap();
+            }
+            let findings = match Source::from_text(Path::new("f"), text.iter().collect()) {
+                Err(finding) => vec![*finding],
+                Ok(source) => (source.documents())
+                    .map(|found| found.finding(Diagnostic::error(Code::Invalid, "a.é[1]", "no")))
+                    .collect(),
+            };
+            assert!(findings.iter().all(|finding| finding.to_string().contains("--> f:")));
+        }
+    }
+}
