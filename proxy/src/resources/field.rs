@@ -1,0 +1,217 @@
+//! Reads typed values from a tree. A reader that gives `None` has reported why, and reading goes
+//! on, so that one run shows every fault.
+
+use std::{cell::RefCell, fmt::Display, ops::RangeInclusive, str::FromStr};
+
+use super::{
+    host::{Host, HostError},
+    service::Located,
+};
+use crate::{
+    config::{Code, Diagnostic, Labels},
+    document::{Key, Node, child_path},
+};
+
+/// A longer key is no mistyped field, and may be a pasted secret.
+const MAX_QUOTED_KEY: usize = 40;
+
+#[derive(Default)]
+pub(super) struct Report(RefCell<Vec<Diagnostic>>);
+
+impl Report {
+    pub(super) fn add(&self, diagnostic: Diagnostic) {
+        self.0.borrow_mut().push(diagnostic);
+    }
+
+    pub(super) fn has_errors(&self) -> bool {
+        self.0.borrow().iter().any(Diagnostic::is_error)
+    }
+
+    /// A fault in a default shows in each instance that inherits it, but is given once.
+    pub(super) fn into_diagnostics(self) -> Vec<Diagnostic> {
+        let mut diagnostics = self.0.into_inner();
+        diagnostics.sort_by(|a, b| (&a.path, &a.message).cmp(&(&b.path, &b.message)));
+        diagnostics.dedup();
+        diagnostics
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    node: &'a Node,
+    /// What messages call it.
+    pub name: &'a str,
+    pub path: String,
+    pub report: &'a Report,
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn root(node: &'a Node, report: &'a Report) -> Self {
+        Self { node, name: "a resource", path: String::new(), report }
+    }
+
+    pub(super) fn error(&self, code: Code, message: impl Into<String>) {
+        self.report.add(Diagnostic::error(code, &self.path, message));
+    }
+
+    pub(super) fn warn(&self, code: Code, message: impl Into<String>) {
+        self.report.add(Diagnostic::warning(code, &self.path, message));
+    }
+
+    /// Reports "NAME `problem`".
+    pub(super) fn invalid<T>(&self, problem: impl Display) -> Option<T> {
+        self.error(Code::Invalid, format!("{} {problem}", self.name));
+        None
+    }
+
+    pub(super) fn located<T>(&self, value: T) -> Located<T> {
+        Located { value, path: self.path.clone() }
+    }
+
+    pub(super) fn is_map(&self) -> bool {
+        self.node.as_map().is_some()
+    }
+
+    pub(super) fn text(&self) -> Option<&'a str> {
+        match self.node.as_str().map(str::trim) {
+            Some("") => self.invalid("is empty"),
+            None if self.node.is_null() => self.invalid("is empty"),
+            None => self.invalid("must be a single value, not a list or a map"),
+            text => text,
+        }
+    }
+
+    pub(super) fn number<T>(&self, range: RangeInclusive<T>) -> Option<T>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        let text = self.text()?;
+        match text.parse().ok().filter(|number| range.contains(number)) {
+            // YAML 1.1 reads such a number as octal, and YAML 1.2 does not.
+            Some(_) if text.len() > 1 && text.starts_with('0') => {
+                self.invalid("has a leading zero, which may mean octal; remove it")
+            }
+            None => {
+                let (least, most) = range.into_inner();
+                self.invalid(format!("must be a whole number from {least} to {most}"))
+            }
+            number => number,
+        }
+    }
+
+    pub(super) fn flag(&self) -> Option<bool> {
+        match self.text()?.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => self.invalid("must be true or false"),
+        }
+    }
+
+    pub(super) fn host(&self) -> Option<Host> {
+        let report = |error: &HostError| {
+            let wildcard = *error == HostError::Wildcard;
+            let code = if wildcard { Code::Unsupported } else { Code::Invalid };
+            self.error(code, format!("{} {error}", self.name));
+        };
+        self.text()?.parse().inspect_err(report).ok()
+    }
+
+    pub(super) fn labels(&self) -> Option<Labels> {
+        let label = |(key, node): &'a (Key, Node)| match node.as_str() {
+            Some(value) => Some((key.text.clone(), value.to_owned())),
+            None => Field { name: "a tag", ..self.child(key, node) }.invalid("must be text"),
+        };
+        Some(self.entries()?.iter().filter_map(label).collect())
+    }
+
+    /// The items of a list that must not be empty.
+    pub(super) fn items(&self, item_name: &'a str) -> Option<Vec<Self>> {
+        let item = |(index, node)| Self {
+            node,
+            name: item_name,
+            path: format!("{}[{index}]", self.path),
+            report: self.report,
+        };
+        match self.node.as_list() {
+            None => self.invalid("must be a list"),
+            Some([]) => self.invalid("is an empty list"),
+            Some(nodes) => Some(nodes.iter().enumerate().map(item).collect()),
+        }
+    }
+
+    /// A map that may have only these fields.
+    pub(super) fn object(&self, known: &'static [&'static str]) -> Option<Object<'a>> {
+        let entries = self.entries()?;
+        for (key, node) in entries.iter().filter(|(key, _)| !known.contains(&key.text.as_str())) {
+            let advice = match nearest(&key.text, known) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("{} takes {}", self.name, known.join(", ")),
+            };
+            match key.text.len() > MAX_QUOTED_KEY {
+                true => self.error(Code::Invalid, format!("unknown field; {advice}")),
+                false => (self.child(key, node))
+                    .error(Code::Invalid, format!("unknown field `{}`; {advice}", key.text)),
+            }
+        }
+        Some(Object { field: self.clone(), entries, known })
+    }
+
+    fn entries(&self) -> Option<&'a [(Key, Node)]> {
+        self.node.as_map().or_else(|| self.invalid("must be a map"))
+    }
+
+    fn child(&self, key: &'a Key, node: &'a Node) -> Self {
+        Self { node, name: &key.text, path: child_path(&self.path, &key.text), report: self.report }
+    }
+}
+
+pub(super) struct Object<'a> {
+    field: Field<'a>,
+    entries: &'a [(Key, Node)],
+    known: &'static [&'static str],
+}
+
+impl<'a> Object<'a> {
+    /// A field that has a value.
+    pub(super) fn get(&self, name: &str) -> Option<Field<'a>> {
+        self.written(name).filter(|field| !field.node.is_null())
+    }
+
+    /// A field, even one that was left blank.
+    pub(super) fn written(&self, name: &str) -> Option<Field<'a>> {
+        let (key, node) = self.entries.iter().find(|(key, _)| key.text == name)?;
+        Some(self.field.child(key, node))
+    }
+
+    pub(super) fn require(&self, name: &str) -> Option<Field<'a>> {
+        let mistyped = |(key, _): &(Key, Node)| {
+            key.text != name && nearest(&key.text, self.known) == Some(name)
+        };
+        match self.written(name) {
+            None if !self.entries.iter().any(mistyped) => {
+                self.field.invalid(format!("needs `{name}`"))
+            }
+            field => field,
+        }
+    }
+
+    /// A required field that has a plural form, which takes a list.
+    pub(super) fn one_or_many(&self, one: &'a str, many: &str) -> Option<Vec<Field<'a>>> {
+        match (self.get(one), self.get(many)) {
+            (Some(_), Some(list)) => list.invalid(format!("cannot stand beside {one}; keep one")),
+            (None, Some(list)) => list.items(one),
+            (Some(field), None) if field.node.as_list().is_some() => {
+                field.invalid(format!("takes one value; write `{many}` for a list"))
+            }
+            (_, None) => self.require(one).map(|field| vec![field]),
+        }
+    }
+}
+
+/// The word that `text` is most likely a slip for.
+pub(super) fn nearest<'w>(text: &str, words: &[&'w str]) -> Option<&'w str> {
+    let text = text.get(..text.floor_char_boundary(MAX_QUOTED_KEY))?.to_lowercase();
+    let distance = |word: &str| strsim::osa_distance(&text, &word.to_lowercase());
+    let (distance, word) = words.iter().map(|word| (distance(word), *word)).min()?;
+    (distance <= word.len().div_ceil(4)).then_some(word)
+}

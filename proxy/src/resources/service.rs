@@ -1,0 +1,124 @@
+//! An external service, as every kind of resource describes it.
+
+use std::{fmt, net::SocketAddr};
+
+use super::host::Host;
+use crate::config::{Identity, Labels, Name, Roots};
+
+pub(crate) struct Service {
+    /// `namespace/name`, or the bare name.
+    pub(super) name: Located<Name>,
+    /// Neither list is empty, or has repeats.
+    pub(super) hostnames: Vec<Located<Host>>,
+    pub(super) ports: Vec<u16>,
+    pub(super) protocol: Protocol,
+    pub(super) listen: Option<Located<SocketAddr>>,
+    /// Not empty.
+    pub(super) instances: Vec<Instance>,
+}
+
+/// A value, and the path of the field that gave it.
+#[derive(Clone)]
+pub(crate) struct Located<T> {
+    pub value: T,
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Protocol {
+    Http,
+    Http2,
+    Grpc,
+    Tcp,
+    /// The caller's own TLS, passed through.
+    Tls,
+}
+
+pub(super) struct Instance {
+    /// With none, the hostname that was called.
+    pub address: Option<Host>,
+    /// With none, the port that was called.
+    pub port: Option<u16>,
+    pub tags: Labels,
+    pub weight: u32,
+    pub priority: u32,
+    pub tls: Option<Origination>,
+}
+
+/// The TLS that the proxy speaks to an instance.
+pub(super) struct Origination {
+    pub roots: Located<Roots>,
+    pub identity: Option<Located<Identity>>,
+    pub server_name: Option<Host>,
+    pub sni: bool,
+}
+
+/// One hostname and port by which a service is called.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub host: &'a Host,
+    pub port: u16,
+}
+
+impl Service {
+    /// The CAs that its instances trust. Several may give the same field.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = &Located<Roots>> {
+        self.originations().map(|tls| &tls.roots)
+    }
+
+    /// The client certificates of its instances. Several may give the same field.
+    pub(crate) fn identities(&self) -> impl Iterator<Item = &Located<Identity>> {
+        self.originations().filter_map(|tls| tls.identity.as_ref())
+    }
+
+    pub(super) fn targets(&self) -> impl Iterator<Item = Target<'_>> {
+        self.hostnames.iter().flat_map(|hostname| {
+            self.ports.iter().map(|&port| Target { host: &hostname.value, port })
+        })
+    }
+
+    pub(super) fn stat_name(&self) -> Name {
+        self.name.value.replace('/', "_").into()
+    }
+
+    fn originations(&self) -> impl Iterator<Item = &Origination> {
+        self.instances.iter().filter_map(|instance| instance.tls.as_ref())
+    }
+}
+
+impl Protocol {
+    pub(super) fn is_http(self) -> bool {
+        matches!(self, Self::Http | Self::Http2 | Self::Grpc)
+    }
+}
+
+impl Instance {
+    /// What the proxy dials for a call to `called`.
+    pub(super) fn dials<'a>(&'a self, called: Target<'a>) -> Target<'a> {
+        Target {
+            host: self.address.as_ref().unwrap_or(called.host),
+            port: self.port.unwrap_or(called.port),
+        }
+    }
+
+    /// The name that the instance answers to: in SNI, on its certificate, and in `Host`.
+    pub(super) fn known_as(&self, called: Target<'_>) -> Host {
+        match (self.tls.as_ref().and_then(|tls| tls.server_name.as_ref()), &self.address) {
+            (Some(name), _) | (None, Some(name @ Host::Name { .. })) => name.domain(),
+            (None, _) => called.host.domain(),
+        }
+    }
+}
+
+impl Target<'_> {
+    /// As a URL or `Host` has it: without the port, if that is the scheme's own.
+    pub(super) fn authority(self, default_port: u16) -> String {
+        if self.port == default_port { self.host.to_string() } else { self.to_string() }
+    }
+}
+
+impl fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}

@@ -1,0 +1,317 @@
+//! Resource text in, `config` or messages out.
+
+use std::path::Path;
+
+use super::*;
+use crate::{
+    config::{
+        Assignment, Chain, ClientTls, Cluster, Data, Discovery, Endpoint, Listener, Location,
+        Provided, Roots, RouteAction, RouteSource, RouteTable, SanKind,
+    },
+    document::{Finding, Source},
+};
+
+fn resource(name: &str, spec: &str) -> String {
+    format!("---\ntype: externalService\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n")
+}
+
+fn web(more: &str) -> String {
+    resource("web", &format!("hostname: web.test, port: 80, protocol: http, {more}"))
+}
+
+fn load(text: &str) -> (Catalogue, Vec<Finding>) {
+    let source = Source::from_text(Path::new("conf/a.yaml"), text.to_owned()).unwrap();
+    let (mut services, mut findings) = (Vec::new(), Vec::new());
+    for document in source.documents() {
+        let (service, diagnostics) = read(document);
+        services.extend(service.map(|service| (document, service)));
+        findings.extend(diagnostics.into_iter().map(|found| document.finding(found)));
+    }
+    findings.extend(conflicts(&services, DEFAULT_GATEWAY, DEFAULT_ADMIN));
+    let services = services.into_iter().map(|(_, service)| service).collect();
+    (Catalogue::new(services, DEFAULT_GATEWAY), findings)
+}
+
+fn served(text: &str) -> config::Resources {
+    let (catalogue, findings) = load(text);
+    assert!(findings.is_empty(), "{findings:#?}");
+    catalogue.resources
+}
+
+fn only_finding(text: &str) -> Diagnostic {
+    let (_, mut findings) = load(text);
+    assert_eq!(findings.len(), 1, "{text}{findings:#?}");
+    findings.remove(0).diagnostic
+}
+
+fn endpoints(cluster: &Cluster) -> &[Endpoint] {
+    let Discovery::Inline(Assignment { endpoints, .. }) = &cluster.endpoints else { panic!() };
+    endpoints
+}
+
+fn tls_of(cluster: &Cluster, index: usize) -> Option<&ClientTls> {
+    let labels = &endpoints(cluster)[index].transport_labels;
+    cluster.transports.iter().find(|transport| transport.when == *labels)?.tls.as_ref()
+}
+
+fn routes(listener: &Listener) -> &RouteTable {
+    let Ok(Chain { service: config::Service::Http(http), .. }) = &listener.chains[0].chain else {
+        panic!()
+    };
+    let RouteSource::Inline(table) = &http.routes else { panic!() };
+    table
+}
+
+fn name(name: &str, port: u16) -> Location {
+    Location::Name { name: name.to_owned(), port }
+}
+
+#[test]
+fn with_no_instances_the_hostname_is_dialled() {
+    let resources = served(&web(""));
+    assert_eq!(endpoints(&resources.clusters[0])[0].location, name("web.test", 80));
+    let table = routes(&resources.listeners[0]);
+    assert_eq!(table.hosts[0].domains, ["web.test:80", "web.test"]);
+    assert!(table.closed);
+}
+
+#[test]
+fn one_instance_may_have_tls_and_another_none() {
+    let resources = served(
+        "
+type: externalService
+metadata: {namespace: shop, name: stock}
+spec:
+  hostname: stock.shop.test
+  kuma.io/service: stock
+  protocol: http
+  port: 443
+  instances:
+  - {address: north, port: 8443, tags: {region: north}, tls: {enabled: true}}
+  - {address: south, weight: 3, priority: 1}
+",
+    );
+    let cluster = &resources.clusters[0];
+    assert_eq!((&*cluster.name, &*cluster.stat_name), ("shop/stock", "shop_stock"));
+    let [north, south] = endpoints(cluster) else { panic!() };
+    assert_eq!((&north.location, &*north.labels["region"]), (&name("north", 8443), "north"));
+    assert_eq!((&south.location, south.weight, south.priority), (&name("south", 443), 3, 1));
+    let trust = &tls_of(cluster, 0).unwrap().validation.as_ref().unwrap().inline;
+    assert_eq!(trust.roots, Some(Roots::System));
+    assert_eq!(tls_of(cluster, 1), None);
+    assert_eq!(routes(&resources.listeners[0]).hosts[0].domains, ["stock.shop.test:443"]);
+}
+
+#[test]
+fn each_instance_has_its_own_name_in_sni_certificate_and_host() {
+    let (dns, ip) = (SanKind::Dns, SanKind::Ip);
+    for (instance, sni, kind, san, host) in [
+        ("address: A.test., port: 443", Some("a.test"), dns, "a.test", "a.test"),
+        ("address: a.test, port: 80", Some("a.test"), dns, "a.test", "a.test:80"),
+        ("address: _https._tcp.a.test", Some("a.test"), dns, "a.test", "a.test"),
+        ("address: 192.0.2.1, port: 8443", Some("web.test"), dns, "web.test", "web.test:8443"),
+        (
+            "address: a, port: 443, tls: {serverName: b.test}",
+            Some("b.test"),
+            dns,
+            "b.test",
+            "b.test",
+        ),
+        ("address: a.test, port: 443, tls: {sni: false}", None, dns, "a.test", "a.test"),
+        ("address: '::1', port: 443, tls: {serverName: '::1'}", None, ip, "::1", "[::1]"),
+    ] {
+        let resources =
+            served(&web(&format!("tls: {{enabled: true}}, instances: [{{{instance}}}]")));
+        let cluster = &resources.clusters[0];
+        let tls = tls_of(cluster, 0).unwrap();
+        let [check] = &tls.validation.as_ref().unwrap().inline.names[..] else { panic!() };
+        assert_eq!((tls.sni.as_deref(), check.kind), (sni, kind), "{instance}");
+        assert!(check.test.matches(san.as_bytes()), "{instance}");
+        assert_eq!(endpoints(cluster)[0].hostname.as_deref(), Some(host), "{instance}");
+    }
+}
+
+#[test]
+fn an_instance_inherits_the_tls_fields_that_it_does_not_set() {
+    let resources =
+        served(&web("tls: {enabled: true, caCert: {file: ca.pem}, clientKey: {inline: S0VZ}, \
+               clientCert: {inlineString: ALL}, serverName: a.test},
+         instances: [{address: a, tls: {clientCert: {file: /a.crt}}}, {address: b}, {address: c},
+                     {address: d, tls: {enabled: false}}]"));
+    let cluster = &resources.clusters[0];
+    let identity = |index| match tls_of(cluster, index).unwrap().identity.clone() {
+        Some(Provided::Inline(identity)) => (identity.chain, identity.key),
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(identity(0), (Data::File("/a.crt".into()), Data::Inline("KEY".into())));
+    assert_eq!(identity(1).0, Data::Inline("ALL\n".into()));
+    let roots = &tls_of(cluster, 0).unwrap().validation.as_ref().unwrap().inline.roots;
+    assert_eq!(*roots, Some(Roots::Bundle(Data::File("conf/ca.pem".into()))));
+    assert_eq!(cluster.transports.len(), 2);
+    assert_eq!((tls_of(cluster, 3), endpoints(cluster)[3].hostname.as_deref()), (None, Some("d")));
+}
+
+#[test]
+fn a_call_for_one_hostname_and_port_never_lands_on_another() {
+    let spec = "hostnames: [a.test, b.test], ports: [81, 82], protocol: http";
+    let resources = served(&resource("many", spec));
+    let hosts = &routes(&resources.listeners[0]).hosts;
+    assert_eq!(hosts.len(), 4);
+    for host in hosts {
+        let RouteAction::Forward(forward) = &host.routes[0].action else { panic!() };
+        let subset = &forward.destinations[0].value.subset;
+        let reached: Vec<_> = (endpoints(&resources.clusters[0]).iter())
+            .filter(|endpoint| endpoint.labels == *subset)
+            .map(|endpoint| &endpoint.location)
+            .collect();
+        let (hostname, port) = host.domains[0].split_once(':').unwrap();
+        assert_eq!(reached, [&name(hostname, port.parse().unwrap())]);
+    }
+    assert!(resources.clusters[0].balancing.subsets.is_some());
+
+    let shared =
+        served(&resource("many", &format!("{spec}, instances: [{{address: c, port: 1}}]")));
+    assert_eq!(endpoints(&shared.clusters[0]).len(), 1);
+    assert_eq!(shared.clusters[0].balancing.subsets, None);
+}
+
+#[test]
+fn each_protocol_gets_the_chains_that_can_reach_it() {
+    let text = web("listen: '127.0.0.1:1'")
+        + &resource("db", "hostname: db.test, port: 5432, protocol: tcp, listen: '127.0.0.1:2'")
+        + &resource("api", "hostname: API.test., port: 443, protocol: tls");
+    let [gateway, web, db] = &served(&text).listeners[..] else { panic!() };
+    let matches: Vec<_> = (gateway.chains.iter().map(|entry| &entry.matches))
+        .map(|it| (it.transport_protocol.as_deref().unwrap(), it.server_names.join(",")))
+        .collect();
+    assert_eq!(matches, [("raw_buffer", String::new()), ("tls", "api.test".to_owned())]);
+    assert_eq!(routes(gateway).hosts.len(), 1);
+    assert_eq!(routes(web).hosts.last().unwrap().domains, ["*"]);
+    assert!(gateway.inspection.tls && !db.inspection.tls);
+}
+
+#[test]
+fn letter_case_and_quotes_in_values_change_nothing() {
+    let clean = served(&web("tls: {enabled: true}"));
+    let spec =
+        "hostname: ' Web.TEST', port: '80', protocol: HTTP, tls: {enabled: 'True'}, listen: ~";
+    let typed = served(&resource("web", spec).replace("externalService", "ExternalService"));
+    assert_eq!((clean.clusters, clean.listeners), (typed.clusters, typed.listeners));
+}
+
+#[test]
+fn what_is_not_built_is_an_error() {
+    for (text, path) in [
+        (web("").replace("web.test", "'*.test'"), "spec.hostname"),
+        (web("allowAddresses: [10.0.0.0/8]"), "spec.allowAddresses"),
+        (web("kafka: {}"), "spec.kafka"),
+        (web("").replace("http", "kafka"), "spec.protocol"),
+        (web("tls: {enabled: true, caCert: {secret: ca}}"), "spec.tls.caCert.secret"),
+        (resource("a", "hostname: a, ports: [1, 2], protocol: tls"), "spec.ports"),
+        ("kind: ServiceEntry".to_owned(), "kind"),
+        ("{type: ExternalService, networking: {}}".to_owned(), "type"),
+    ] {
+        let found = only_finding(&text);
+        assert_eq!((found.is_error(), found.code, &*found.path), (true, Code::Unsupported, path));
+    }
+}
+
+#[test]
+fn a_mistake_gets_one_message_that_names_it() {
+    for (text, expected) in [
+        (
+            web("").replace("hostname", "hostName"),
+            "spec.hostName: unknown field `hostName`; did you mean `hostname`?",
+        ),
+        (web("").replace("port: 80,", ""), "spec: spec needs `port`"),
+        (web("").replace("80", "65536"), "spec.port: port must be a whole number from 1 to 65535"),
+        (web("").replace("80", "080"), "spec.port: port has a leading zero"),
+        (web("").replace("80", "[80]"), "spec.port: port takes one value; write `ports`"),
+        (web("ports: [81]"), "spec.ports: ports cannot stand beside port"),
+        (web("").replace("port: 80", "ports: [1, '1']"), "spec.ports[1]: port 1 is listed twice"),
+        (web("").replace("http", "tcp"), "spec.protocol: nothing can reach a tcp service"),
+        (web("instances: []"), "spec.instances: instances is an empty list"),
+        (web("listen: 8080"), "spec.listen: listen must be an IP address and a port"),
+        (
+            web("listen: '127.0.0.1:80', instances: [{address: 127.0.0.1}]"),
+            "spec.listen: the service would dial itself",
+        ),
+        (web("tls: {serverName: a}"), "spec.tls: tls does not say whether it is on"),
+        (web("tls: {enabled: true, caCert: }"), "spec.tls.caCert: caCert needs exactly one of"),
+        (
+            web("tls: {enabled: true, caCert: {inline: '!'}}"),
+            "spec.tls.caCert.inline: inline is not base64",
+        ),
+        (
+            web("tls: {enabled: true, caCert: {file: LS0tLS1C}}"),
+            "spec.tls.caCert.file: file must name a file",
+        ),
+        (
+            web(
+                "tls: {enabled: true, clientCert: {file: a}}, instances: [{address: a}, {address: b}]",
+            ),
+            "spec.tls.clientCert: clientCert needs a clientKey",
+        ),
+    ] {
+        let found = only_finding(&text);
+        assert!(found.is_error() && found.to_string().starts_with(expected), "{found}");
+    }
+}
+
+#[test]
+fn a_service_cannot_multiply_into_endless_endpoints() {
+    let list = |prefix| (1..=65).map(|n| format!("{prefix}{n},")).collect::<String>();
+    let spec = format!("hostnames: [{}], ports: [{}], protocol: http", list("h"), list(""));
+    assert!(only_finding(&resource("a", &spec)).message.contains("more than 4096"));
+}
+
+#[test]
+fn a_clash_names_both_places() {
+    let tcp = |name, listen| {
+        resource(name, &format!("hostname: {name}, port: 1, protocol: tcp, listen: '{listen}'"))
+    };
+    let tls = |name, port| resource(name, &format!("hostname: h, port: {port}, protocol: tls"));
+    for (text, expected) in [
+        (
+            web("") + &web("").replace("80", "81"),
+            "the name web is already taken; web has it at conf/a.yaml:3:12",
+        ),
+        (
+            web("") + &resource("b", "hostname: WEB.test., port: 80, protocol: grpc"),
+            "web.test:80 is already taken; web has it at conf/a.yaml:4:8",
+        ),
+        (tls("a", 1) + &tls("b", 2), "the SNI h is already taken; a has it at conf/a.yaml:4:8"),
+        (
+            tcp("a", "127.0.0.1:9") + &tcp("b", "[::]:9"),
+            "127.0.0.1:9 is already taken; a has it at conf/a.yaml:4:45",
+        ),
+        (
+            tcp("a", "0.0.0.0:15001"),
+            "127.0.0.1:15001 is the proxy's gateway address; choose another port",
+        ),
+        (
+            tcp("a", "127.0.0.1:15000"),
+            "127.0.0.1:15000 is the proxy's admin address; choose another port",
+        ),
+    ] {
+        let found = only_finding(&text);
+        assert_eq!((found.code, &*found.message), (Code::Conflict, expected));
+    }
+    served(&(tcp("a", "0.0.0.0:9") + &tcp("b", "[::1]:9")));
+}
+
+#[test]
+fn the_quickstart_prints_a_call_that_needs_no_internet() {
+    let (catalogue, findings) = load(include_str!("../../../examples/quickstart.yaml"));
+    assert!(findings.is_empty());
+    let expected = "\
+SERVICE     CALL                GOES TO
+hello       http://hello.test   127.0.0.1:15000
+example     http://example.com  example.com:443 over TLS
+github-ssh  127.0.0.1:15022     github.com:22
+
+Try it:
+  curl -x http://127.0.0.1:15001 http://hello.test/
+";
+    assert_eq!(catalogue.banner(), expected);
+}
