@@ -1,0 +1,152 @@
+//! The load and the origin of a scenario.
+//!
+//! Both run on one thread and together must cost less than the proxy between them, so they
+//! write prepared bytes and parse only enough to tell a success from a failure.
+
+mod bulk;
+mod frames;
+mod http1;
+mod http2;
+
+use std::{cell::Cell, io, net::SocketAddr, rc::Rc};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader},
+    net::{TcpListener, TcpStream},
+    task::spawn_local,
+};
+use tokio_rustls::client::TlsStream;
+
+use crate::{scenario::Scenario, tls::Credentials};
+
+/// The size of an HTTP body or gRPC message.
+const BODY_BYTES: usize = 1024;
+
+trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
+/// Counts finished work: requests, connections or bytes.
+#[derive(Default)]
+pub(crate) struct Meter {
+    work: Cell<u64>,
+    stopping: Cell<bool>,
+}
+
+impl Meter {
+    pub(crate) fn work(&self) -> u64 {
+        self.work.get()
+    }
+
+    /// Tells the callers to finish what is in flight and return.
+    pub(crate) fn stop(&self) {
+        self.stopping.set(true);
+    }
+
+    fn running(&self) -> bool {
+        !self.stopping.get()
+    }
+
+    fn add(&self, work: usize) {
+        self.work.set(self.work.get() + work as u64);
+    }
+}
+
+pub(crate) struct Traffic {
+    pub(crate) scenario: Scenario,
+    pub(crate) credentials: Rc<Credentials>,
+    pub(crate) proxy: SocketAddr,
+    pub(crate) meter: Meter,
+}
+
+impl Traffic {
+    /// Acts as one caller until the meter is stopped. Any error is a failed request.
+    pub(crate) async fn call(self: Rc<Self>) -> io::Result<()> {
+        let meter = &self.meter;
+        match self.scenario {
+            Scenario::Http1Plain => http1::call(self.connect().await?, meter).await,
+            Scenario::Http1Mtls | Scenario::MtlsExchange => {
+                http1::call(self.connect_mtls().await?, meter).await
+            }
+            Scenario::Http2Mtls => {
+                http2::call(self.connect_mtls().await?, &http2::GET, meter).await
+            }
+            Scenario::Grpc => http2::call(self.connect_mtls().await?, &http2::UNARY, meter).await,
+            Scenario::Tcp => bulk::discard(self.connect().await?, meter).await,
+            Scenario::Passthrough => {
+                // The proxy cannot tell filler from TLS records, and encrypting at both ends
+                // would leave it idle, so only the handshake is real.
+                let stream = self.credentials.connect(self.connect().await?).await?;
+                bulk::discard(stream.into_inner().0, meter).await
+            }
+            Scenario::MtlsDownload => bulk::drain(self.connect_bulk_mtls().await?, meter).await,
+            Scenario::MtlsUpload => bulk::fill(self.connect_bulk_mtls().await?, meter).await,
+            Scenario::HandshakeRsa | Scenario::HandshakeP256 => {
+                while meter.running() {
+                    http1::call_once(self.connect_mtls().await?, meter).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Acts as the origin. Its errors are dropped, since a proxy may close a pooled connection
+    /// and any other error fails a caller.
+    pub(crate) async fn serve(self: Rc<Self>, listener: TcpListener) {
+        while let Ok((socket, _)) = listener.accept().await {
+            spawn_local(Rc::clone(&self).answer(socket));
+        }
+    }
+
+    async fn answer(self: Rc<Self>, socket: TcpStream) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        match self.scenario {
+            Scenario::Http1Mtls | Scenario::Http1Plain | Scenario::Http2Mtls => {
+                http1::answer(self.credentials.accept(socket).await?).await
+            }
+            Scenario::Grpc => http2::answer(self.credentials.accept(batched(socket)).await?).await,
+            Scenario::Tcp | Scenario::MtlsDownload => bulk::fill_for_ever(socket).await,
+            Scenario::Passthrough => {
+                bulk::fill_for_ever(self.credentials.accept(socket).await?.into_inner().0).await
+            }
+            Scenario::MtlsUpload => bulk::discard_for_ever(socket, &self.meter).await,
+            Scenario::MtlsExchange | Scenario::HandshakeRsa | Scenario::HandshakeP256 => {
+                http1::answer(socket).await
+            }
+        }
+    }
+
+    async fn connect(&self) -> io::Result<TcpStream> {
+        let socket = TcpStream::connect(self.proxy).await?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
+    }
+
+    async fn connect_mtls(&self) -> io::Result<TlsStream<BufReader<TcpStream>>> {
+        self.credentials.connect(batched(self.connect().await?)).await
+    }
+
+    async fn connect_bulk_mtls(&self) -> io::Result<TlsStream<BufReader<TcpStream>>> {
+        let socket = BufReader::with_capacity(bulk::CHUNK_BYTES, self.connect().await?);
+        let mut stream = self.credentials.connect(socket).await?;
+        stream.get_mut().1.set_buffer_limit(Some(bulk::CHUNK_BYTES));
+        Ok(stream)
+    }
+}
+
+/// Left alone, rustls reads 4 KiB per system call.
+fn batched(socket: TcpStream) -> BufReader<TcpStream> {
+    BufReader::with_capacity(32 * 1024, socket)
+}
+
+/// Appends what has arrived to `buffer`. The end of the stream is an error.
+async fn read_more(stream: &mut impl Stream, buffer: &mut Vec<u8>) -> io::Result<()> {
+    buffer.reserve(4 * BODY_BYTES);
+    match stream.read_buf(buffer).await? {
+        0 => Err(closed()),
+        _ => Ok(()),
+    }
+}
+
+fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the proxy closed the connection")
+}
