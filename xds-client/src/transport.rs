@@ -14,13 +14,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::InspectReader;
 use tonic::body::Body;
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
-use tonic::{Extensions, Status, Streaming};
+use tonic::{Code, Extensions, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::settings::{Settings, TokenError};
@@ -50,8 +51,12 @@ pub(crate) enum TransportError {
     Handshake(#[from] hyper::Error),
     #[error("the server closed the connection without a word of HTTP/2")]
     HungUp,
-    #[error("{}", describe(.0))]
-    Status(#[from] Status),
+    #[error("gRPC status {0:?}: {1:?}")]
+    Status(Code, String),
+    #[error("the server has been silent for {0:.0?} and did not answer a ping")]
+    Silent(Duration),
+    #[error("the connection failed: {0}")]
+    Broken(String),
     #[error("the server ended the stream")]
     Finished,
     #[error("the server is not reading requests")]
@@ -59,7 +64,10 @@ pub(crate) enum TransportError {
 }
 
 /// An HTTP/2 connection on which the server has spoken. It closes when its call is dropped.
-pub(crate) struct Connection(http2::SendRequest<Body>);
+pub(crate) struct Connection {
+    sender: http2::SendRequest<Body>,
+    last_heard: watch::Receiver<Instant>,
+}
 
 impl Connection {
     pub(crate) async fn open<S>(
@@ -80,11 +88,10 @@ impl Connection {
     {
         // hyper's handshake does not wait for the server, and gRPC servers hold back their response
         // headers until they have a message. The first bytes are the only early sign of life.
-        let (greet, greeting) = oneshot::channel();
-        let mut greet = Some(greet);
+        let (heard, mut last_heard) = watch::channel(Instant::now());
         let socket = InspectReader::new(socket, move |bytes| {
-            if let Some(greet) = greet.take_if(|_| !bytes.is_empty()) {
-                let _ = greet.send(());
+            if !bytes.is_empty() {
+                heard.send_replace(Instant::now());
             }
         });
 
@@ -99,8 +106,8 @@ impl Connection {
             .await?;
         let connection = tokio::spawn(connection);
 
-        if greeting.await.is_ok() {
-            return Ok(Self(sender));
+        if last_heard.changed().await.is_ok() {
+            return Ok(Self { sender, last_heard });
         }
         match connection.await {
             Ok(Err(error)) => Err(error.into()),
@@ -115,11 +122,11 @@ impl tonic::codegen::Service<http::Request<Body>> for Connection {
     type Future = BoxFuture<hyper::Result<Self::Response>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.0.poll_ready(cx)
+        self.sender.poll_ready(cx)
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        Box::pin(self.0.send_request(request))
+        Box::pin(self.sender.send_request(request))
     }
 }
 
@@ -127,6 +134,8 @@ impl tonic::codegen::Service<http::Request<Body>> for Connection {
 pub(crate) struct Call<Request, Response> {
     requests: mpsc::Sender<Request>,
     responses: Responses<Response>,
+    last_heard: watch::Receiver<Instant>,
+    keepalive_interval: Duration,
 }
 
 enum Responses<T> {
@@ -149,6 +158,7 @@ where
             .authority(settings.authority.clone())
             .path_and_query("/")
             .build()?;
+        let last_heard = connection.last_heard.clone();
         let mut grpc =
             Grpc::with_origin(connection, origin).max_decoding_message_size(MAX_RESPONSE_BYTES);
 
@@ -160,7 +170,12 @@ where
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.streaming(request, PathAndQuery::from_static(method), ProstCodec::default()).await
         }));
-        Ok(Self { requests, responses })
+        Ok(Self {
+            requests,
+            responses,
+            last_heard,
+            keepalive_interval: settings.keepalive_interval,
+        })
     }
 
     pub(crate) fn send(&self, request: Request) -> Result<(), TransportError> {
@@ -173,24 +188,31 @@ where
 
     /// The next response. Cancelling the wait loses nothing; an error is final.
     pub(crate) async fn receive(&mut self) -> Result<Response, TransportError> {
+        self.message()
+            .await
+            .map_err(|status| self.explain(&status))?
+            .ok_or(TransportError::Finished)
+    }
+
+    async fn message(&mut self) -> Result<Option<Response>, Status> {
         loop {
             match &mut self.responses {
                 Responses::Awaited(headers) => {
                     self.responses = Responses::Flowing(Box::new(headers.await?.into_inner()));
                 }
-                Responses::Flowing(stream) => {
-                    return stream.message().await?.ok_or(TransportError::Finished);
-                }
+                Responses::Flowing(stream) => return stream.message().await,
             }
         }
     }
-}
 
-/// A status as one line, with the server's text quoted and without its metadata.
-fn describe(status: &Status) -> String {
-    match status.source() {
-        Some(cause) => format!("the connection failed: {}", with_causes(cause)),
-        None => format!("gRPC status {:?}: {:?}", status.code(), status.message()),
+    fn explain(&self, status: &Status) -> TransportError {
+        let silence = self.last_heard.borrow().elapsed();
+        match status.source() {
+            None => TransportError::Status(status.code(), status.message().to_owned()),
+            // Once a response has begun, hyper calls an unanswered ping a broken pipe.
+            Some(_) if silence > self.keepalive_interval => TransportError::Silent(silence),
+            Some(cause) => TransportError::Broken(with_causes(cause)),
+        }
     }
 }
 

@@ -8,6 +8,8 @@ mod entry;
 mod inventory;
 mod session;
 mod sotw;
+#[cfg(test)]
+mod tests;
 
 use envoy_types::pb::envoy::config::core::v3::Node;
 use envoy_types::pb::google::rpc::Status;
