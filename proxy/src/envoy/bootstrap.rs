@@ -1,0 +1,145 @@
+//! The bootstrap: the admin address, static resources, DNS servers and the control plane.
+
+use std::{collections::HashSet, net::SocketAddr};
+
+use envoy_types::pb::envoy::{
+    config::{
+        accesslog::v3::{AccessLog, access_log::ConfigType},
+        bootstrap::v3::{self as pb, bootstrap::StaticResources, runtime_layer::LayerSpecifier},
+    },
+    extensions::access_loggers::file::v3::FileAccessLog,
+};
+use prost::Message;
+
+use super::{
+    address,
+    ads::{self, Ads},
+    cluster::cluster,
+    dns,
+    listener::listener,
+    report::{Harmless, Report, is, take},
+    secret::secret,
+};
+use crate::config::{Binding, Code, Name, Resources};
+
+const HARMLESS: Harmless = Harmless {
+    no_effect: &["default_regex_engine", "node_context_params", "grpc_async_client_manager_config"],
+    tuning: &[
+        "hds_config",
+        "stats_config",
+        "stats_sinks",
+        "stats_flush_interval",
+        "stats_flush_on_admin",
+        "stats_eviction_interval",
+        "stats_server_version_override",
+        "deferred_stat_options",
+        "enable_dispatcher_stats",
+        "tracing",
+        "perf_tracing_file_path",
+        "application_log_config",
+        "watchdog",
+        "watchdogs",
+        "fatal_actions",
+        "flags_path",
+        "overload_manager",
+        "memory_allocator_manager",
+        "enable_worker_cpu_affinity",
+        "inline_headers",
+        "use_tcp_for_dns_lookups",
+        "xds_config_tracker_extension",
+    ],
+};
+
+pub(crate) struct Bootstrap {
+    pub admin: Option<Binding>,
+    pub resources: Resources,
+    /// With none, the system's are asked.
+    pub dns_servers: Vec<SocketAddr>,
+    pub ads: Option<Ads>,
+}
+
+pub(super) fn bootstrap(cx: &mut Report, mut pb: pb::Bootstrap) -> Option<Bootstrap> {
+    let admin = take!(cx.optional, pb.admin, admin);
+    let declared: HashSet<_> = (pb.static_resources.iter())
+        .flat_map(|resources| &resources.clusters)
+        .map(|cluster| cluster.name.clone())
+        .collect();
+    let resources = take!(cx.optional, pb.static_resources, resources).unwrap_or_default();
+    let legacy_servers = take!(cx.optional, pb.dns_resolution_config, dns::legacy_servers);
+    let servers = take!(cx.optional, pb.typed_dns_resolver_config, dns::servers);
+    let statics = ads::Statics { declared: &declared, clusters: &resources.clusters };
+    let node = pb.node.take().unwrap_or_default();
+    let ads = take!(cx.optional, pb.dynamic_resources, |cx, pb| ads::ads(cx, pb, node, &statics));
+    take!(cx.optional, pb.layered_runtime, runtime);
+    take!(cx.optional, pb.cluster_manager, |cx, pb| {
+        let tuning = &[
+            "local_cluster_name",
+            "outlier_detection",
+            "load_stats_config",
+            "enable_deferred_cluster_creation",
+        ];
+        cx.finish_but(&pb, Harmless::tuning(tuning));
+        Some(())
+    });
+    cx.finish_but(&pb, HARMLESS);
+    let dns_servers = servers.or(legacy_servers).unwrap_or_default();
+    Some(Bootstrap { admin, resources, dns_servers, ads })
+}
+
+fn admin(cx: &mut Report, mut pb: pb::Admin) -> Option<Binding> {
+    let binding = take!(cx.optional, pb.address, address::binding);
+    pb.access_log.retain(|log| !is_discarded(log));
+    if pb.access_log_path == "/dev/null" {
+        pb.access_log_path.clear();
+    }
+    let harmless = Harmless {
+        no_effect: &["ignore_global_conn_limit"],
+        tuning: &["access_log", "access_log_path", "profile_path", "socket_options"],
+    };
+    cx.finish_but(&pb, harmless);
+    binding
+}
+
+fn is_discarded(log: &AccessLog) -> bool {
+    let Some(ConfigType::TypedConfig(any)) = &log.config_type else { return false };
+    is::<FileAccessLog>(any)
+        && FileAccessLog::decode(any.value.as_slice()).is_ok_and(|file| file.path == "/dev/null")
+}
+
+fn resources(cx: &mut Report, mut pb: StaticResources) -> Option<Resources> {
+    let mut names = HashSet::new();
+    let mut claim = |cx: &mut Report, kind: &'static str, name: &Name| {
+        if !names.insert((kind, name.clone())) {
+            cx.error_at("name", Code::Conflict, format!("another {kind} is called {name:?}"));
+        }
+    };
+    let listeners = take!(cx.list, pb.listeners, |cx, pb| {
+        listener(cx, pb).inspect(|listener| claim(cx, "listener", &listener.name))
+    });
+    let clusters = take!(cx.list, pb.clusters, |cx, pb| {
+        cluster(cx, pb).inspect(|cluster| claim(cx, "cluster", &cluster.name))
+    });
+    let secrets = take!(cx.list, pb.secrets, |cx, pb| {
+        let name = Name::from(pb.name.as_str());
+        claim(cx, "secret", &name);
+        Some((name, secret(cx, pb)?))
+    });
+    Some(Resources { listeners, clusters, secrets })
+}
+
+/// There is no runtime. The limits on RE2's programs have nothing here to apply to.
+fn runtime(cx: &mut Report, mut pb: pb::LayeredRuntime) -> Option<()> {
+    take!(cx.list, pb.layers, |cx, mut layer| {
+        layer.name.clear();
+        layer.layer_specifier.take_if(|layer| match layer {
+            LayerSpecifier::StaticLayer(values) => {
+                values.fields.keys().all(|key| key == "re2" || key.starts_with("re2."))
+            }
+            _ => false,
+        });
+        let tuning = &["static_layer", "disk_layer", "admin_layer", "rtds_layer"];
+        cx.finish_but(&layer, Harmless::tuning(tuning));
+        Some(())
+    });
+    Some(())
+}

@@ -1,0 +1,180 @@
+//! A cluster: where its endpoints come from, and how they are connected to.
+
+use std::time::Duration;
+
+use envoy_types::pb::envoy::config::cluster::v3::{
+    self as pb,
+    cluster::{ClusterDiscoveryType, CustomClusterType, DiscoveryType},
+};
+
+use super::{
+    address, ads,
+    assignment::{Hosts, assignment},
+    balancing, dns,
+    report::{Harmless, Report, take},
+    tls,
+    upstream_http::upstream_http,
+    value::{self, text},
+};
+use crate::config::{
+    ClientTls, Cluster, Code, Discovery, DnsOptions, Labels, Location, Name, SanKind, StringMatch,
+    Transport, srv_domain,
+};
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+const HARMLESS: Harmless = Harmless {
+    no_effect: &["metadata", "cleanup_interval"],
+    tuning: &[
+        "health_checks",
+        "outlier_detection",
+        "close_connections_on_host_health_failure",
+        "ignore_health_on_host_removal",
+        "round_robin_lb_config",
+        "least_request_lb_config",
+        "ring_hash_lb_config",
+        "maglev_lb_config",
+        "dns_jitter",
+        "dns_failure_refresh_rate",
+        "use_tcp_for_dns_lookups",
+        "wait_for_warm_on_init",
+        "per_connection_buffer_limit_bytes",
+        "per_connection_buffer_high_watermark_timeout",
+        "preconnect_policy",
+        "queuing_policies",
+        "stats_matcher",
+        "track_cluster_stats",
+        "track_timeout_budgets",
+        "lrs_server",
+        "lrs_report_endpoint_metrics",
+    ],
+};
+
+pub(super) fn cluster(cx: &mut Report, mut pb: pb::Cluster) -> Option<Cluster> {
+    let discovery = discovery(cx, &mut pb);
+    let name = take!(cx.field, pb.name, value::name);
+    let stat_name = text(&mut pb.alt_stat_name);
+    let balancing = balancing::balancing(cx, &mut pb);
+    let mut transports = transports(cx, &mut pb);
+    let connect_timeout = take!(cx.optional, pb.connect_timeout, value::positive_duration);
+    let keepalive = take!(cx.optional, pb.upstream_connection_options, |cx, mut pb| {
+        let keepalive = take!(cx.optional, pb.tcp_keepalive, address::keepalive);
+        let tuning = &["happy_eyeballs_config", "set_local_interface_name_on_upstream_connections"];
+        cx.finish_but(&pb, Harmless::tuning(tuning));
+        keepalive
+    });
+    let limits = take!(cx.optional, pb.circuit_breakers, balancing::limits).unwrap_or_default();
+    let http = upstream_http(cx, &mut pb);
+    cx.finish_but(&pb, HARMLESS);
+
+    let (name, (endpoints, dns)) = (name?, discovery?);
+    if has_srv_endpoint(&endpoints) {
+        transports.iter_mut().filter_map(|to| to.tls.as_mut()).for_each(use_srv_domains);
+    }
+    Some(Cluster {
+        stat_name: value::stat_name(stat_name.as_deref().unwrap_or(&name)),
+        name,
+        endpoints,
+        dns,
+        balancing,
+        transports,
+        connect_timeout: connect_timeout.unwrap_or(CONNECT_TIMEOUT),
+        keepalive,
+        limits,
+        http,
+    })
+}
+
+/// The name under which the endpoints of an EDS cluster arrive.
+pub(super) fn assignment_name(pb: &pb::Cluster) -> Option<Name> {
+    let eds = Some(ClusterDiscoveryType::Type(DiscoveryType::Eds.into()));
+    let service = pb.eds_cluster_config.as_ref().map(|config| &config.service_name);
+    let name = service.filter(|name| !name.is_empty()).unwrap_or(&pb.name);
+    (pb.cluster_discovery_type == eds).then(|| name.as_str().into())
+}
+
+fn discovery(cx: &mut Report, pb: &mut pb::Cluster) -> Option<(Discovery, DnsOptions)> {
+    if let Some(name) = assignment_name(pb) {
+        pb.cluster_discovery_type = None;
+        take!(cx.required, pb.eds_cluster_config, |cx, mut pb| {
+            take!(cx.required, pb.eds_config, ads::source)
+        });
+        return Some((Discovery::Named(name), dns::options(cx, pb)));
+    }
+    let own = dns::options(cx, pb);
+    let kind = match pb.cluster_discovery_type.take() {
+        None => Some((Hosts::Addresses, own)),
+        Some(ClusterDiscoveryType::Type(kind)) => {
+            cx.variant("type", kind).and_then(|kind| match kind {
+                DiscoveryType::Static => Some((Hosts::Addresses, own)),
+                DiscoveryType::StrictDns => Some((Hosts::Names, own)),
+                DiscoveryType::LogicalDns => {
+                    Some((Hosts::Names, DnsOptions { logical: true, ..own }))
+                }
+                DiscoveryType::Eds | DiscoveryType::OriginalDst => {
+                    let message = format!("{} is not supported", kind.as_str_name());
+                    cx.error_at("type", Code::Unsupported, message);
+                    None
+                }
+            })
+        }
+        Some(ClusterDiscoveryType::ClusterType(custom)) => {
+            cx.field("cluster_type", custom, custom_type).map(|options| (Hosts::Names, options))
+        }
+    };
+    let inline = pb.load_assignment.take().unwrap_or_default();
+    let (hosts, options) = kind?;
+    let endpoints = cx.field("load_assignment", inline, |cx, pb| {
+        let assignment = cx.checked(|cx| assignment(cx, pb, hosts))?;
+        if options.logical && assignment.endpoints.len() != 1 {
+            return cx.invalid("a logical DNS cluster must have exactly one endpoint");
+        }
+        Some(assignment)
+    });
+    Some((Discovery::Inline(endpoints?), options))
+}
+
+fn custom_type(cx: &mut Report, mut pb: CustomClusterType) -> Option<DnsOptions> {
+    take!(cx.required, pb.typed_config, |cx, any| {
+        let extension = cx.unpack(&any)?;
+        Some(dns::extension(cx, extension))
+    })
+}
+
+/// The cluster's own transport socket comes last, for the endpoints that no match fits.
+fn transports(cx: &mut Report, pb: &mut pb::Cluster) -> Vec<Transport> {
+    let mut unverified = false;
+    let mut upstream = |cx: &mut Report, socket| tls::upstream(cx, socket, &mut unverified);
+    let mut transports = take!(cx.list, pb.transport_socket_matches, |cx, mut pb| {
+        let when = pb.r#match.take().map(value::labels).unwrap_or_default();
+        let tls = take!(cx.required, pb.transport_socket, &mut upstream);
+        pb.name.clear();
+        cx.finish(&pb);
+        Some(Transport { when, tls })
+    });
+    if let Some(tls) = take!(cx.optional, pb.transport_socket, upstream) {
+        transports.push(Transport { when: Labels::new(), tls: Some(tls) });
+    }
+    transports
+}
+
+fn has_srv_endpoint(discovery: &Discovery) -> bool {
+    let Discovery::Inline(assignment) = discovery else { return false };
+    assignment.endpoints.iter().any(|endpoint| {
+        matches!(&endpoint.location, Location::Name { name, .. } if srv_domain(name).is_some())
+    })
+}
+
+/// Kuma copies an SRV name into the SNI and the name check, but certificates name the domain.
+fn use_srv_domains(tls: &mut ClientTls) {
+    let checks = tls.validation.iter_mut().flat_map(|validation| &mut validation.inline.names);
+    let names = checks.filter_map(|check| match (check.kind, &mut check.test) {
+        (SanKind::Dns, StringMatch::Exact { text, .. }) => Some(text),
+        _ => None,
+    });
+    for name in names.chain(&mut tls.sni) {
+        if let Some(domain) = srv_domain(name) {
+            *name = domain.to_owned();
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The HTTP filters of a connection manager, which end with the router.
+
+use std::mem;
+
+use envoy_types::pb::{
+    envoy::extensions::filters::{
+        http::{grpc_stats::v3::FilterConfig as GrpcStats, rbac::v3::Rbac, router::v3::Router},
+        network::http_connection_manager::v3::{HttpFilter, http_filter::ConfigType},
+    },
+    google::protobuf::Any,
+};
+
+use super::{
+    rbac,
+    report::{Harmless, Report, is},
+};
+use crate::config::{self, Code};
+
+const ROUTER_HARMLESS: Harmless = Harmless {
+    // Both concern `x-envoy-*` request headers, which are removed unread.
+    no_effect: &["strict_check_headers", "respect_expected_rq_timeout"],
+    tuning: &[
+        "dynamic_stats",
+        "suppress_grpc_request_failure_code_stats",
+        "start_child_span",
+        "upstream_log",
+        "upstream_log_options",
+    ],
+};
+
+#[derive(Default)]
+pub(super) struct HttpFilters {
+    pub access: Vec<config::Rbac>,
+    pub service_time: bool,
+    has_router: bool,
+}
+
+pub(super) fn http_filters(cx: &mut Report, all: Vec<HttpFilter>) -> HttpFilters {
+    let mut filters = HttpFilters::default();
+    cx.list("http_filters", all, |cx, mut filter| {
+        if filters.has_router {
+            cx.error(Code::Invalid, "no filter may follow the router");
+        }
+        let optional = mem::take(&mut filter.is_optional);
+        let read = match filter.config_type.take() {
+            Some(ConfigType::TypedConfig(any)) => {
+                cx.field("typed_config", &any, |cx, any| filters.add(cx, any, optional))
+            }
+            other => cx.other(&mut filter.config_type, other, "typed_config"),
+        };
+        filter.name.clear();
+        cx.finish(&filter);
+        read
+    });
+    if !filters.has_router {
+        let message = "the last filter must be the router";
+        cx.beside_access(|cx| cx.error_at("http_filters", Code::Invalid, message));
+    }
+    filters
+}
+
+impl HttpFilters {
+    fn add(&mut self, cx: &mut Report, any: &Any, optional: bool) -> Option<()> {
+        if is::<Rbac>(any) {
+            let filter = cx.unpack(any)?;
+            self.access.push(rbac::http(cx, filter));
+        } else if is::<Router>(any) {
+            self.has_router = true;
+            let mut router: Router = cx.unpack(any)?;
+            self.service_time = !mem::take(&mut router.suppress_envoy_headers);
+            router.dynamic_stats.take_if(|enabled| enabled.value);
+            cx.finish_but(&router, ROUTER_HARMLESS);
+        } else if optional || is::<GrpcStats>(any) {
+            cx.ignore();
+        } else {
+            return cx.unknown_extension(any);
+        }
+        Some(())
+    }
+}

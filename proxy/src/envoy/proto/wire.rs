@@ -1,0 +1,38 @@
+//! Reads and writes the fields of an encoded message, without knowing its type.
+
+use prost::encoding::{
+    DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field,
+};
+
+/// The number of each field, with its content if that is a string or a message. Stops at the first
+/// malformed field, which decoding the message reports.
+pub(crate) fn fields(mut body: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    std::iter::from_fn(move || {
+        if body.is_empty() {
+            return None;
+        }
+        let (number, wire_type) = decode_key(&mut body).ok()?;
+        if wire_type != WireType::LengthDelimited {
+            skip_field(wire_type, number, &mut body, DecodeContext::default()).ok()?;
+            return Some((number, &[][..]));
+        }
+        let length = usize::try_from(decode_varint(&mut body).ok()?).ok()?;
+        Some((number, body.split_off(..length)?))
+    })
+}
+
+/// The content of a string or message field, which is empty if the field is absent.
+pub(crate) fn field(body: &[u8], number: u32) -> &[u8] {
+    fields(body).filter(|field| field.0 == number).last().map_or(&[], |field| field.1)
+}
+
+pub(crate) fn put_bytes(out: &mut Vec<u8>, number: u32, content: &[u8]) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(content.len() as u64, out);
+    out.extend_from_slice(content);
+}
+
+pub(crate) fn put_varint(out: &mut Vec<u8>, number: u32, value: u64) {
+    encode_key(number, WireType::Varint, out);
+    encode_varint(value, out);
+}

@@ -1,0 +1,360 @@
+//! Follows a translation through a message, and collects what is wrong and what is left over.
+//!
+//! A translator takes each field that it implements out of its message, then hands the message to
+//! [`Report::finish`], which names whatever is still set. It goes on after an error, so that all
+//! are found. What it returns counts only if the enclosing [`Report::checked`] saw none.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt::Display,
+};
+
+use envoy_types::pb::google::protobuf::Any;
+use prost::{Message, Name};
+
+use super::{
+    path::Path,
+    proto::{schema, wire},
+};
+use crate::config::{Code, Diagnostic, Severity};
+
+/// Takes a field out of its message, and calls a method of the report with its name and value.
+macro_rules! take {
+    ($report:ident.$method:ident, $message:ident.$field:ident $(, $argument:expr)*) => {
+        $report.$method(
+            const { $crate::envoy::report::field_name(stringify!($field)) },
+            std::mem::take(&mut $message.$field),
+            $($argument),*
+        )
+    };
+}
+pub(super) use take;
+
+/// The fields of a message that may stay set without rejecting it.
+pub(super) struct Harmless {
+    /// Change nothing here, and pass in silence. `docs/envoy-compatibility.md` lists them.
+    pub no_effect: &'static [&'static str],
+    /// Only observe or tune, and give a warning.
+    pub tuning: &'static [&'static str],
+}
+
+impl Harmless {
+    pub(super) const fn no_effect(no_effect: &'static [&'static str]) -> Self {
+        Self { no_effect, tuning: &[] }
+    }
+
+    pub(super) const fn tuning(tuning: &'static [&'static str]) -> Self {
+        Self { no_effect: &[], tuning }
+    }
+}
+
+pub(super) struct Report {
+    path: Path,
+    diagnostics: Vec<Diagnostic>,
+    /// How many errors have not been contained.
+    faults: usize,
+    /// How many errors could bear on who gets through.
+    doubts: usize,
+    /// Fields that are newer than the schema, by the path of their message.
+    unknown: BTreeMap<String, BTreeSet<u32>>,
+}
+
+/// Moving through a message. A translator that returns `None` has reported why.
+impl Report {
+    pub(super) fn new(unknown: BTreeMap<String, BTreeSet<u32>>) -> Self {
+        Self { path: Path::default(), diagnostics: Vec::new(), faults: 0, doubts: 0, unknown }
+    }
+
+    pub(super) fn into_diagnostics(self) -> Vec<Diagnostic> {
+        self.diagnostics
+    }
+
+    pub(super) fn field<I, T>(
+        &mut self,
+        name: &'static str,
+        value: I,
+        translate: impl FnOnce(&mut Self, I) -> T,
+    ) -> T {
+        let outer = self.path.len();
+        self.path.push_field(name);
+        let translated = translate(self, value);
+        self.path.truncate(outer);
+        translated
+    }
+
+    pub(super) fn optional<I, T>(
+        &mut self,
+        name: &'static str,
+        value: Option<I>,
+        translate: impl FnOnce(&mut Self, I) -> Option<T>,
+    ) -> Option<T> {
+        self.field(name, value?, translate)
+    }
+
+    pub(super) fn required<I, T>(
+        &mut self,
+        name: &'static str,
+        value: Option<I>,
+        translate: impl FnOnce(&mut Self, I) -> Option<T>,
+    ) -> Option<T> {
+        self.field(name, value, |cx, value| match value {
+            Some(value) => translate(cx, value),
+            None => cx.invalid("is required"),
+        })
+    }
+
+    pub(super) fn list<I, T>(
+        &mut self,
+        name: &'static str,
+        items: Vec<I>,
+        mut translate: impl FnMut(&mut Self, I) -> Option<T>,
+    ) -> Vec<T> {
+        let mut translated = Vec::with_capacity(items.len());
+        for (index, item) in items.into_iter().enumerate() {
+            translated.extend(self.item(name, index, |cx| translate(cx, item)));
+        }
+        translated
+    }
+
+    pub(super) fn item<T>(
+        &mut self,
+        list: &'static str,
+        index: usize,
+        translate: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.field(list, (), |cx, ()| {
+            cx.path.push_index(index);
+            translate(cx)
+        })
+    }
+
+    /// In the order of the keys.
+    pub(super) fn map<I, T>(
+        &mut self,
+        name: &'static str,
+        entries: HashMap<String, I>,
+        mut translate: impl FnMut(&mut Self, String, I) -> Option<T>,
+    ) -> Vec<T> {
+        let entries = BTreeMap::from_iter(entries).into_iter();
+        let entry = |(key, value): (String, I)| {
+            self.field(name, value, |cx, value| {
+                cx.path.push_key(&key);
+                translate(cx, key, value)
+            })
+        };
+        entries.filter_map(entry).collect()
+    }
+
+    pub(super) fn variant<E: TryFrom<i32>>(&mut self, name: &'static str, value: i32) -> Option<E> {
+        self.field(name, value, |cx, value| {
+            let variant = E::try_from(value).ok();
+            variant.or_else(|| cx.unsupported(format!("the value {value} is not supported")))
+        })
+    }
+
+    /// Puts back a member of a oneof that is not implemented, for `finish` to name.
+    pub(super) fn other<O, T>(
+        &mut self,
+        oneof: &mut Option<O>,
+        member: Option<O>,
+        needed: &str,
+    ) -> Option<T> {
+        *oneof = member;
+        if oneof.is_none() { self.invalid(format!("needs {needed}")) } else { None }
+    }
+
+    /// Decodes an extension that must be of this type.
+    pub(super) fn unpack<M: Name + Default>(&mut self, any: &Any) -> Option<M> {
+        if is::<M>(any) { self.decode(&any.value) } else { self.unknown_extension(any) }
+    }
+
+    pub(super) fn decode<M: Message + Default>(&mut self, body: &[u8]) -> Option<M> {
+        M::decode(body).map_or_else(|error| self.invalid(error), Some)
+    }
+}
+
+/// Findings.
+impl Report {
+    pub(super) fn error(&mut self, code: Code, message: impl Display) {
+        self.push_error(code, self.path.to_string(), message.to_string());
+    }
+
+    pub(super) fn error_at(&mut self, field: &str, code: Code, message: impl Display) {
+        self.push_error(code, self.path.join(field), message.to_string());
+    }
+
+    pub(super) fn invalid<T>(&mut self, message: impl Display) -> Option<T> {
+        self.error(Code::Invalid, message);
+        None
+    }
+
+    pub(super) fn unsupported<T>(&mut self, message: impl Display) -> Option<T> {
+        self.error(Code::Unsupported, message);
+        None
+    }
+
+    pub(super) fn unknown_extension<T>(&mut self, any: &Any) -> Option<T> {
+        match schema::type_name(&any.type_url) {
+            "" => self.invalid("needs an @type"),
+            name => self.unsupported(format!("{} is not supported here", name.escape_debug())),
+        }
+    }
+
+    pub(super) fn warn(&mut self, code: Code, message: impl Display) {
+        self.diagnostics.push(Diagnostic::warning(
+            code,
+            self.path.to_string(),
+            message.to_string(),
+        ));
+    }
+
+    pub(super) fn warn_at(&mut self, field: &str, code: Code, message: impl Display) {
+        self.diagnostics.push(Diagnostic::warning(
+            code,
+            self.path.join(field),
+            message.to_string(),
+        ));
+    }
+
+    /// Warns of the setting at this path, which only observes or tunes.
+    pub(super) fn ignore(&mut self) {
+        self.take_unknown();
+        self.warn(Code::Unsupported, "is not supported, and is ignored");
+    }
+
+    /// Reports each field that is still set as an error.
+    pub(super) fn finish<M: Name>(&mut self, rest: &M) {
+        self.finish_but(rest, Harmless::no_effect(&[]));
+    }
+
+    pub(super) fn finish_but<M: Name>(&mut self, rest: &M, harmless: Harmless) {
+        debug_assert!(
+            harmless.no_effect.iter().chain(harmless.tuning).all(|name| has_field::<M>(name)),
+            "a harmless field of {} is misspelled",
+            M::NAME,
+        );
+        if rest.encoded_len() > 0 {
+            self.name_leftovers(&M::full_name(), &rest.encode_to_vec(), &harmless);
+        }
+        for (path, numbers) in self.take_unknown() {
+            for number in numbers {
+                let message = format!("field number {number} is newer than this version knows");
+                self.push_error(Code::Unsupported, path.clone(), message);
+            }
+        }
+    }
+
+    fn name_leftovers(&mut self, message_name: &str, rest: &[u8], harmless: &Harmless) {
+        let message = schema::Message::named(message_name);
+        for number in wire::fields(rest).map(|field| field.0).collect::<BTreeSet<_>>() {
+            let name = message.and_then(|m| m.field(number)).map_or("?", schema::Field::name);
+            self.field(name, (), |cx, ()| {
+                if harmless.tuning.contains(&name) {
+                    return cx.ignore();
+                }
+                cx.take_unknown();
+                if !harmless.no_effect.contains(&name) {
+                    cx.error(Code::Unsupported, "is not supported");
+                }
+            });
+        }
+    }
+
+    /// The unknown fields at this path and below it.
+    fn take_unknown(&mut self) -> Vec<(String, BTreeSet<u32>)> {
+        if self.unknown.is_empty() {
+            return Vec::new();
+        }
+        let here = self.path.to_string();
+        let below = |path: &String, _: &mut _| {
+            let rest = path.strip_prefix(&here).unwrap_or_default();
+            here.is_empty() || rest.is_empty() || rest.starts_with(['.', '['])
+        };
+        self.unknown.extract_if(here.clone()..format!("{here}~"), below).collect()
+    }
+
+    fn push_error(&mut self, code: Code, path: String, message: String) {
+        self.diagnostics.push(Diagnostic::error(code, path, message));
+        self.faults += 1;
+        self.doubts += 1;
+    }
+}
+
+/// How far an error reaches.
+impl Report {
+    /// Gives a value only if there was no error. The errors also count for the enclosing part.
+    pub(super) fn checked<T>(&mut self, part: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let faults = self.faults;
+        let value = part(self);
+        debug_assert!(value.is_some() || self.faults > faults, "{} failed silently", self.path);
+        value.filter(|_| self.faults == faults)
+    }
+
+    /// Like `checked`, but the errors reject this part alone.
+    pub(super) fn contained<T>(&mut self, part: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let faults = self.faults;
+        let value = self.checked(part);
+        self.faults = faults;
+        value
+    }
+
+    /// Like `checked`, for a part that only observes: what it has that is not supported drops it
+    /// with a warning.
+    pub(super) fn observing<T>(&mut self, part: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let start = self.diagnostics.len();
+        let value = self.checked(part);
+        for diagnostic in self.diagnostics.iter_mut().skip(start) {
+            if diagnostic.is_error() && diagnostic.code == Code::Unsupported {
+                diagnostic.severity = Severity::Warning;
+                self.faults -= 1;
+                self.doubts -= 1;
+            }
+        }
+        value
+    }
+
+    /// For a part whose errors cannot bear on who gets through.
+    pub(super) fn beside_access<T>(&mut self, part: impl FnOnce(&mut Self) -> T) -> T {
+        let doubts = self.doubts;
+        let value = part(self);
+        self.doubts = doubts;
+        value
+    }
+
+    /// Grows with each error that could bear on who gets through, contained or not.
+    pub(super) fn doubts(&self) -> usize {
+        self.doubts
+    }
+
+    /// Says in each error of the part what that part is called.
+    pub(super) fn naming<T>(
+        &mut self,
+        title: impl Fn() -> String,
+        part: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let start = self.diagnostics.len();
+        let value = part(self);
+        for error in self.diagnostics.iter_mut().skip(start).filter(|found| found.is_error()) {
+            error.message = format!("{} (in {})", error.message, title());
+        }
+        value
+    }
+}
+
+/// Whether an extension is of this type.
+pub(super) fn is<M: Name>(any: &Any) -> bool {
+    schema::type_name(&any.type_url).rsplit_once('.') == Some((M::PACKAGE, M::NAME))
+}
+
+/// The proto's name for a field of a generated type, which escapes Rust's keywords.
+pub(super) const fn field_name(identifier: &'static str) -> &'static str {
+    match identifier.as_bytes() {
+        [b'r', b'#', ..] => identifier.split_at(2).1,
+        _ => identifier,
+    }
+}
+
+fn has_field<M: Name>(name: &str) -> bool {
+    schema::Message::named(&M::full_name())
+        .is_some_and(|message| message.fields().iter().any(|field| field.name() == name))
+}

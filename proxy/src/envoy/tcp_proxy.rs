@@ -1,0 +1,75 @@
+//! The TCP proxy filter.
+
+use std::time::Duration;
+
+use envoy_types::pb::envoy::extensions::filters::network::tcp_proxy::v3::{
+    TcpProxy,
+    tcp_proxy::{ClusterSpecifier, WeightedCluster},
+};
+
+use super::{
+    report::{Harmless, Report, take},
+    value::{self, within},
+};
+use crate::config::{Code, Destination, Destinations, Labels, Tcp, Weighted};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+
+const HARMLESS: Harmless = Harmless::tuning(&[
+    "access_log",
+    "access_log_options",
+    "access_log_flush_interval",
+    "flush_access_log_on_connected",
+    "backoff_options",
+    "hash_policy",
+    "downstream_idle_timeout",
+    "upstream_idle_timeout",
+    "max_downstream_connection_duration_jitter_percentage",
+    "max_early_data_bytes",
+    "upstream_connect_mode",
+    "check_drain_close",
+]);
+
+pub(super) fn tcp_proxy(cx: &mut Report, mut pb: TcpProxy) -> Option<Tcp> {
+    let stat_name = value::stat_name(&std::mem::take(&mut pb.stat_prefix));
+    let subset = value::subset(&mut pb.metadata_match);
+    let destinations = match pb.cluster_specifier.take() {
+        Some(ClusterSpecifier::Cluster(name)) => (cx.field("cluster", name, value::name))
+            .map(|cluster| vec![Weighted { weight: 1, value: Destination { cluster, subset } }]),
+        Some(ClusterSpecifier::WeightedClusters(clusters)) => {
+            cx.field("weighted_clusters", clusters, |cx, all| weighted(cx, all, &subset))
+        }
+        None => cx.invalid("needs cluster or weighted_clusters"),
+    };
+    let idle_timeout =
+        take!(cx.optional, pb.idle_timeout, value::timeout).unwrap_or(Some(IDLE_TIMEOUT));
+    let max_duration =
+        take!(cx.optional, pb.max_downstream_connection_duration, value::positive_duration);
+    let connect_attempts =
+        take!(cx.optional, pb.max_connect_attempts, within(1..=u32::MAX)).unwrap_or(1);
+    cx.finish_but(&pb, HARMLESS);
+    Some(Tcp {
+        stat_name,
+        destinations: destinations?,
+        idle_timeout,
+        max_duration,
+        connect_attempts,
+    })
+}
+
+fn weighted(cx: &mut Report, mut pb: WeightedCluster, shared: &Labels) -> Option<Destinations> {
+    let choices = cx.checked(|cx| {
+        Some(take!(cx.list, pb.clusters, |cx, mut pb| {
+            let cluster = take!(cx.field, pb.name, value::name);
+            let weight = std::mem::take(&mut pb.weight);
+            if weight == 0 {
+                cx.error_at("weight", Code::Invalid, "must be at least 1");
+            }
+            let mut subset = shared.clone();
+            subset.extend(value::subset(&mut pb.metadata_match));
+            cx.finish(&pb);
+            Some(Weighted { weight, value: Destination { cluster: cluster?, subset } })
+        }))
+    });
+    value::weighted(cx, choices?)
+}
