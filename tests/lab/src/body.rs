@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::stream;
 use http::{HeaderMap, HeaderName};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body as _, Frame, Incoming};
 use tokio::sync::mpsc;
 
 use crate::within;
@@ -87,6 +87,11 @@ impl Inflow {
     pub async fn rest(&mut self) -> io::Result<Content> {
         while within("the end of the body", self.fill()).await? {}
         Ok(Content { body: self.unread.split().freeze(), trailers: self.trailers.clone() })
+    }
+
+    /// Whether the end is already known, as it is when an HTTP/2 head ends its stream.
+    pub fn has_ended(&self) -> bool {
+        self.body.is_end_stream()
     }
 
     /// Takes one frame, unless the body has ended.

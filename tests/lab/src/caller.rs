@@ -44,6 +44,11 @@ impl Caller {
         }
     }
 
+    /// The same caller, calling somewhere else.
+    pub fn at(&self, address: SocketAddr) -> Self {
+        Self { address: Self::to(address).address, ..self.clone() }
+    }
+
     pub fn from(&self, source: impl Into<IpAddr>) -> Self {
         Self { source: Some(source.into()), ..self.clone() }
     }

@@ -35,6 +35,7 @@ pub struct Srv<'a> {
 struct Zone {
     entries: HashMap<Name, Entry>,
     ttl: u32,
+    own_ttls: HashMap<Name, u32>,
     follows_aliases: bool,
     queries: Vec<Name>,
 }
@@ -48,8 +49,13 @@ enum Entry {
 
 impl Dns {
     pub(crate) async fn start(address: SocketAddr) -> Self {
-        let zone =
-            Zone { entries: HashMap::new(), ttl: 60, follows_aliases: true, queries: vec![] };
+        let zone = Zone {
+            entries: HashMap::new(),
+            ttl: 60,
+            own_ttls: HashMap::new(),
+            follows_aliases: true,
+            queries: vec![],
+        };
         let zone = Arc::new(Mutex::new(zone));
         let mut server = JoinSet::new();
         server.spawn(serve(UdpSocket::bind(address).await.unwrap(), zone.clone()));
@@ -91,6 +97,11 @@ impl Dns {
         self.zone.lock().unwrap().ttl = seconds;
     }
 
+    /// A TTL for the records of this name alone.
+    pub fn ttl_of(&self, name: &str, seconds: u32) {
+        self.zone.lock().unwrap().own_ttls.insert(absolute(name), seconds);
+    }
+
     /// Answers with a CNAME alone, so that the resolver must ask again for its target.
     pub fn answer_one_hop_at_a_time(&self) {
         self.zone.lock().unwrap().follows_aliases = false;
@@ -129,7 +140,8 @@ impl Zone {
         response.add_query(query.clone());
 
         for _ in 0..MAX_HOPS {
-            let record = |data| Record::from_rdata(name.clone(), self.ttl, data);
+            let ttl = self.own_ttls.get(&name).copied().unwrap_or(self.ttl);
+            let record = |data| Record::from_rdata(name.clone(), ttl, data);
             match self.entries.get(&name) {
                 Some(Entry::Silence) => return None,
                 Some(Entry::Alias(target)) => {

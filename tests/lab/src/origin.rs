@@ -3,7 +3,10 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use rustls::{ServerConfig, server::Acceptor};
@@ -45,7 +48,7 @@ pub struct SeenConnection {
 pub(crate) struct Seen {
     connections: Mutex<Vec<SeenConnection>>,
     pub requests: Mutex<Vec<SeenRequest>>,
-    open: Arc<()>,
+    tally: Arc<AtomicUsize>,
 }
 
 /// A connection that is ready for its protocol.
@@ -70,7 +73,12 @@ impl<T> Origin<T> {
 
     /// How many connections the origin's end still holds.
     pub fn open_connections(&self) -> usize {
-        Arc::strong_count(&self.seen.open) - 1
+        Arc::strong_count(&self.seen.tally) - 1
+    }
+
+    /// All that it has read, over all connections and inside any TLS.
+    pub fn bytes_received(&self) -> usize {
+        self.seen.tally.load(Ordering::Relaxed)
     }
 
     /// Every HTTP request whose head has arrived, in order.
@@ -178,9 +186,9 @@ impl OriginBuilder {
                 let (tls, serve, seen, test) =
                     (tls.clone(), serve.clone(), seen.clone(), test.clone());
                 connections.spawn(async move {
-                    let open = seen.open.clone();
+                    let tally = seen.tally.clone();
                     let Ok(mut wire) = handshake(socket, tls).await else { return };
-                    wire.open = Some(open);
+                    wire.tally = tally;
                     seen.connections.lock().unwrap()[index].tls = wire.tls.clone();
                     serve(Accepted { wire, index, seen, test }).await;
                 });

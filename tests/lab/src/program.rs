@@ -122,6 +122,11 @@ impl<'a> Launch<'a> {
     /// Starts `postern run` on a file or folder, and waits until it is ready.
     pub async fn run(self, path: &Path) -> Proxy {
         let (gateway, admin) = (self.lab.address(), self.lab.address());
+        self.run_at(path, gateway, admin).await
+    }
+
+    /// Like [`run`](Self::run), with these for `--listen` and `--admin`.
+    pub async fn run_at(self, path: &Path, gateway: SocketAddr, admin: SocketAddr) -> Proxy {
         let mut command = self.command();
         command.arg("run").arg(path).args(["--workers", &self.workers.to_string()]);
         command.args(["--listen", &gateway.to_string(), "--admin", &admin.to_string()]);

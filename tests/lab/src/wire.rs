@@ -4,7 +4,10 @@ use std::{
     io,
     net::Shutdown,
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     task::{Context, Poll},
     time::Duration,
 };
@@ -23,8 +26,8 @@ pub struct Wire {
     /// `None` for plaintext.
     pub tls: Option<TlsSession>,
     stream: BufReader<Box<dyn Transport>>,
-    /// An origin counts its open connections by the owners of this.
-    pub(crate) open: Option<Arc<()>>,
+    /// Bytes read. An origin shares one among its connections, and counts them by its owners.
+    pub(crate) tally: Arc<AtomicUsize>,
 }
 
 pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {
@@ -34,7 +37,7 @@ pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {
 impl Wire {
     pub(crate) fn new(stream: impl Transport + 'static, tls: Option<TlsSession>) -> Self {
         stream.socket().set_nodelay(true).unwrap();
-        Self { tls, stream: BufReader::new(Box::new(stream)), open: None }
+        Self { tls, stream: BufReader::new(Box::new(stream)), tally: Arc::default() }
     }
 
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
@@ -150,7 +153,10 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        let poll = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        self.tally.fetch_add(buffer.filled().len() - before, Ordering::Relaxed);
+        poll
     }
 }
 
@@ -160,6 +166,7 @@ impl AsyncBufRead for Wire {
     }
 
     fn consume(mut self: Pin<&mut Self>, length: usize) {
+        self.tally.fetch_add(length, Ordering::Relaxed);
         Pin::new(&mut self.stream).consume(length);
     }
 }
