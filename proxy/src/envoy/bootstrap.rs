@@ -124,6 +124,7 @@ fn resources(cx: &mut Report, mut pb: StaticResources) -> Option<Resources> {
         claim(cx, "secret", &name);
         Some((name, secret(cx, pb)?))
     });
+    cx.finish(&pb);
     Some(Resources { listeners, clusters, secrets })
 }
 

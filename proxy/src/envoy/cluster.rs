@@ -97,7 +97,10 @@ fn discovery(cx: &mut Report, pb: &mut pb::Cluster) -> Option<(Discovery, DnsOpt
     if let Some(name) = assignment_name(pb) {
         pb.cluster_discovery_type = None;
         take!(cx.required, pb.eds_cluster_config, |cx, mut pb| {
-            take!(cx.required, pb.eds_config, ads::source)
+            take!(cx.required, pb.eds_config, ads::source);
+            pb.service_name.clear();
+            cx.finish(&pb);
+            Some(())
         });
         return Some((Discovery::Named(name), dns::options(cx, pb)));
     }

@@ -29,6 +29,8 @@ mod route;
 mod route_table;
 mod secret;
 mod tcp_proxy;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod tls_parameters;
 mod upstream_http;

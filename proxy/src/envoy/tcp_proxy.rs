@@ -71,5 +71,6 @@ fn weighted(cx: &mut Report, mut pb: WeightedCluster, shared: &Labels) -> Option
             Some(Weighted { weight, value: Destination { cluster: cluster?, subset } })
         }))
     });
+    cx.finish(&pb);
     value::weighted(cx, choices?)
 }

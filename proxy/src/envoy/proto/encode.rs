@@ -157,27 +157,13 @@ impl Encoder {
     }
 }
 
-/// The name that the key is most likely a slip for.
+/// The name that the key is most likely a slip for, in either spelling.
 fn nearest<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let letters = |text: &str| text.replace(['_', '-'], "").to_ascii_lowercase().into_bytes();
+    let letters = |text: &str| text.replace(['_', '-'], "").to_ascii_lowercase();
     let key = letters(key);
     names
-        .map(|name| (name, letters(name)))
-        .filter(|(_, name)| name.len().abs_diff(key.len()) <= 2)
-        .map(|(name, letters)| (edit_distance(&key, &letters), name))
-        .filter(|(distance, _)| *distance <= 2)
+        .filter(|name| name.len() + 2 >= key.len())
+        .map(|name| (strsim::osa_distance(&key, &letters(name)), name))
         .min()
-        .map(|(_, name)| name)
-}
-
-fn edit_distance(from: &[u8], to: &[u8]) -> usize {
-    let mut row: Vec<usize> = (1..=to.len()).collect();
-    for (line, a) in from.iter().enumerate() {
-        let (mut diagonal, mut left) = (line, line + 1);
-        for (b, cell) in to.iter().zip(&mut row) {
-            left = (diagonal + usize::from(a != b)).min(*cell + 1).min(left + 1);
-            diagonal = std::mem::replace(cell, left);
-        }
-    }
-    row.last().copied().unwrap_or(from.len())
+        .and_then(|(distance, name)| (distance <= 2).then_some(name))
 }

@@ -63,8 +63,10 @@ fn list(cx: &mut Report, mut pb: MatcherList, subject: Subject) -> Vec<Rule> {
     let entries = take!(cx.list, pb.matchers, |cx, mut pb| {
         let when = take!(cx.required, pb.predicate, |cx, pb| predicate(cx, pb, subject));
         let rules = take!(cx.required, pb.on_match, |cx, pb| outcome(cx, pb, subject));
+        cx.finish(&pb);
         Some(only_when(&when?, rules?))
     });
+    cx.finish(&pb);
     entries.into_iter().flatten().collect()
 }
 
@@ -121,7 +123,9 @@ fn decision(cx: &mut Report, mut pb: TypedExtensionConfig) -> Option<Decision> {
     take!(cx.required, pb.typed_config, |cx, any| {
         let mut action: Action = cx.unpack(&any)?;
         let verdict: Verdict = take!(cx.variant, action.action)?;
-        Some(Decision { allow: verdict != Verdict::Deny, policy: action.name.into() })
+        let policy = Name::from(std::mem::take(&mut action.name));
+        cx.finish(&action);
+        Some(Decision { allow: verdict != Verdict::Deny, policy })
     })
 }
 

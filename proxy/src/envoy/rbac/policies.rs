@@ -112,7 +112,9 @@ fn principal(cx: &mut Report, mut pb: pb::Principal, subject: Subject) -> Option
             .field("not_id", *inner, |cx, inner| principal(cx, inner, subject))
             .map(|inner| Condition::Not(Box::new(inner))),
         Some(Identifier::Authenticated(test)) => cx.field("authenticated", test, |cx, mut test| {
-            Some(Condition::Authenticated(take!(cx.optional, test.principal_name, matcher::string)))
+            let name = take!(cx.optional, test.principal_name, matcher::string);
+            cx.finish(&test);
+            Some(Condition::Authenticated(name))
         }),
         Some(Identifier::SourceIp(range)) => {
             cx.field("source_ip", range, address::range).map(Condition::SourceIp)

@@ -4,6 +4,8 @@
 //! [`Report::finish`], which names whatever is still set. It goes on after an error, so that all
 //! are found. What it returns counts only if the enclosing [`Report::checked`] saw none.
 
+mod leftovers;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fmt::Display,
@@ -12,10 +14,8 @@ use std::{
 use envoy_types::pb::google::protobuf::Any;
 use prost::{Message, Name};
 
-use super::{
-    path::Path,
-    proto::{schema, wire},
-};
+pub(super) use self::leftovers::Harmless;
+use super::{path::Path, proto::schema};
 use crate::config::{Code, Diagnostic, Severity};
 
 /// Takes a field out of its message, and calls a method of the report with its name and value.
@@ -29,24 +29,6 @@ macro_rules! take {
     };
 }
 pub(super) use take;
-
-/// The fields of a message that may stay set without rejecting it.
-pub(super) struct Harmless {
-    /// Change nothing here, and pass in silence. `docs/envoy-compatibility.md` lists them.
-    pub no_effect: &'static [&'static str],
-    /// Only observe or tune, and give a warning.
-    pub tuning: &'static [&'static str],
-}
-
-impl Harmless {
-    pub(super) const fn no_effect(no_effect: &'static [&'static str]) -> Self {
-        Self { no_effect, tuning: &[] }
-    }
-
-    pub(super) const fn tuning(tuning: &'static [&'static str]) -> Self {
-        Self { no_effect: &[], tuning }
-    }
-}
 
 pub(super) struct Report {
     path: Path,
@@ -216,63 +198,6 @@ impl Report {
         ));
     }
 
-    /// Warns of the setting at this path, which only observes or tunes.
-    pub(super) fn ignore(&mut self) {
-        self.take_unknown();
-        self.warn(Code::Unsupported, "is not supported, and is ignored");
-    }
-
-    /// Reports each field that is still set as an error.
-    pub(super) fn finish<M: Name>(&mut self, rest: &M) {
-        self.finish_but(rest, Harmless::no_effect(&[]));
-    }
-
-    pub(super) fn finish_but<M: Name>(&mut self, rest: &M, harmless: Harmless) {
-        debug_assert!(
-            harmless.no_effect.iter().chain(harmless.tuning).all(|name| has_field::<M>(name)),
-            "a harmless field of {} is misspelled",
-            M::NAME,
-        );
-        if rest.encoded_len() > 0 {
-            self.name_leftovers(&M::full_name(), &rest.encode_to_vec(), &harmless);
-        }
-        for (path, numbers) in self.take_unknown() {
-            for number in numbers {
-                let message = format!("field number {number} is newer than this version knows");
-                self.push_error(Code::Unsupported, path.clone(), message);
-            }
-        }
-    }
-
-    fn name_leftovers(&mut self, message_name: &str, rest: &[u8], harmless: &Harmless) {
-        let message = schema::Message::named(message_name);
-        for number in wire::fields(rest).map(|field| field.0).collect::<BTreeSet<_>>() {
-            let name = message.and_then(|m| m.field(number)).map_or("?", schema::Field::name);
-            self.field(name, (), |cx, ()| {
-                if harmless.tuning.contains(&name) {
-                    return cx.ignore();
-                }
-                cx.take_unknown();
-                if !harmless.no_effect.contains(&name) {
-                    cx.error(Code::Unsupported, "is not supported");
-                }
-            });
-        }
-    }
-
-    /// The unknown fields at this path and below it.
-    fn take_unknown(&mut self) -> Vec<(String, BTreeSet<u32>)> {
-        if self.unknown.is_empty() {
-            return Vec::new();
-        }
-        let here = self.path.to_string();
-        let below = |path: &String, _: &mut _| {
-            let rest = path.strip_prefix(&here).unwrap_or_default();
-            here.is_empty() || rest.is_empty() || rest.starts_with(['.', '['])
-        };
-        self.unknown.extract_if(here.clone()..format!("{here}~"), below).collect()
-    }
-
     fn push_error(&mut self, code: Code, path: String, message: String) {
         self.diagnostics.push(Diagnostic::error(code, path, message));
         self.faults += 1;
@@ -352,9 +277,4 @@ pub(super) const fn field_name(identifier: &'static str) -> &'static str {
         [b'r', b'#', ..] => identifier.split_at(2).1,
         _ => identifier,
     }
-}
-
-fn has_field<M: Name>(name: &str) -> bool {
-    schema::Message::named(&M::full_name())
-        .is_some_and(|message| message.fields().iter().any(|field| field.name() == name))
 }
