@@ -26,11 +26,12 @@ type Event struct {
 	Delta bool   `json:"delta,omitempty"`
 	// Type is cds, eds, lds, rds or sds.
 	Type string `json:"type,omitempty"`
-	// Version is that of the response, also in the ack or nack that answers it.
-	Version string `json:"version,omitempty"`
-	// Names are the resources in a response, or all that the client now subscribes to.
-	Names   []string `json:"names,omitempty"`
-	Removed []string `json:"removed,omitempty"`
+	// Version, Resources and Removed describe a response, also in the ack or nack that answers it.
+	Version   string   `json:"version,omitempty"`
+	Resources []string `json:"resources,omitempty"`
+	Removed   []string `json:"removed,omitempty"`
+	// Subscribed has all the names that the client now asks for.
+	Subscribed []string `json:"subscribed,omitempty"`
 	// Resumes is set if the client says that it holds a version of this type.
 	Resumes  bool              `json:"resumes,omitempty"`
 	Error    string            `json:"error,omitempty"`
@@ -55,8 +56,8 @@ type streamKey struct {
 type stream struct {
 	// node arrives in the first request only.
 	node string
-	// unanswered maps a response's nonce to its version.
-	unanswered map[string]string
+	// unanswered holds responses by nonce.
+	unanswered map[string]Event
 	// subscribed holds the names of each type, on a delta stream.
 	subscribed map[string]map[string]bool
 }
@@ -82,13 +83,13 @@ func (j *Journal) Callbacks(nackBackoff time.Duration) xds.Callbacks {
 	}
 	return xds.CallbackFuncs{
 		StreamRequestFunc: func(id int64, request *discovery.DiscoveryRequest) error {
-			event := Event{Names: slices.Sorted(slices.Values(request.ResourceNames)), Resumes: request.VersionInfo != ""}
+			event := Event{Subscribed: slices.Sorted(slices.Values(request.ResourceNames)), Resumes: request.VersionInfo != ""}
 			j.recordRequest(streamKey{id, false}, request, event)
 			return nil
 		},
 		StreamDeltaRequestFunc: func(id int64, request *discovery.DeltaDiscoveryRequest) error {
 			key := streamKey{id, true}
-			event := Event{Names: j.stream(key).resubscribe(request), Resumes: len(request.InitialResourceVersions) > 0}
+			event := Event{Subscribed: j.stream(key).resubscribe(request), Resumes: len(request.InitialResourceVersions) > 0}
 			j.recordRequest(key, request, event)
 			return nil
 		},
@@ -97,7 +98,7 @@ func (j *Journal) Callbacks(nackBackoff time.Duration) xds.Callbacks {
 			event := Event{Version: response.VersionInfo}
 			for _, packed := range response.Resources {
 				if message, err := packed.UnmarshalNew(); err == nil {
-					event.Names = append(event.Names, cache.GetResourceName(message))
+					event.Resources = append(event.Resources, cache.GetResourceName(message))
 				}
 			}
 			j.recordResponse(streamKey{id, false}, response, event)
@@ -106,7 +107,7 @@ func (j *Journal) Callbacks(nackBackoff time.Duration) xds.Callbacks {
 			backOff(request.GetErrorDetail())
 			event := Event{Version: response.SystemVersionInfo, Removed: response.RemovedResources}
 			for _, resource := range response.Resources {
-				event.Names = append(event.Names, resource.Name)
+				event.Resources = append(event.Resources, resource.Name)
 			}
 			j.recordResponse(streamKey{id, true}, response, event)
 		},
@@ -127,7 +128,7 @@ func (j *Journal) recordRequest(key streamKey, request anyRequest, event Event) 
 	if node := request.GetNode(); node != nil {
 		stream.node = node.Id
 	}
-	version, answers := stream.unanswered[request.GetResponseNonce()]
+	response, answers := stream.unanswered[request.GetResponseNonce()]
 	delete(stream.unanswered, request.GetResponseNonce())
 	switch rejection := request.GetErrorDetail(); {
 	case rejection != nil:
@@ -137,7 +138,8 @@ func (j *Journal) recordRequest(key streamKey, request anyRequest, event Event) 
 	default:
 		event.Kind = "request"
 	}
-	event.Node, event.Delta, event.Type, event.Version = stream.node, key.delta, typeNames[request.GetTypeUrl()], version
+	event.Node, event.Delta, event.Type = stream.node, key.delta, typeNames[request.GetTypeUrl()]
+	event.Version, event.Resources, event.Removed = response.Version, response.Resources, response.Removed
 	j.Record(event)
 }
 
@@ -148,8 +150,8 @@ type anyResponse interface {
 
 func (j *Journal) recordResponse(key streamKey, response anyResponse, event Event) {
 	stream := j.stream(key)
-	stream.unanswered[response.GetNonce()] = event.Version
-	slices.Sort(event.Names)
+	slices.Sort(event.Resources)
+	stream.unanswered[response.GetNonce()] = event
 	event.Kind, event.Node, event.Delta, event.Type = "response", stream.node, key.delta, typeNames[response.GetTypeUrl()]
 	j.Record(event)
 }
@@ -158,7 +160,7 @@ func (j *Journal) stream(key streamKey) *stream {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	if j.streams[key] == nil {
-		j.streams[key] = &stream{unanswered: map[string]string{}, subscribed: map[string]map[string]bool{}}
+		j.streams[key] = &stream{unanswered: map[string]Event{}, subscribed: map[string]map[string]bool{}}
 	}
 	return j.streams[key]
 }

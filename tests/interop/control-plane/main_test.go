@@ -73,10 +73,10 @@ func TestAStateOfTheWorldNackIsRecordedWithTheVersionItRejects(t *testing.T) {
 		TypeUrl: resource.ClusterType, ResponseNonce: response.Nonce, ErrorDetail: &rpc.Status{Message: "a is bad"},
 	}))
 
-	if sent := plane.next("response"); !slices.Equal(sent.Names, []string{"a", "b"}) {
+	if sent := plane.next("response"); !slices.Equal(sent.Resources, []string{"a", "b"}) {
 		t.Errorf("response: %+v", sent)
 	}
-	if nack := plane.next("nack"); nack.Node != node.Id || nack.Version != versions["cds"] || nack.Error != "a is bad" {
+	if nack := plane.next("nack"); nack.Node != node.Id || len(nack.Resources) != 2 || nack.Version != versions["cds"] || nack.Error != "a is bad" {
 		t.Errorf("nack: %+v", nack)
 	}
 }
@@ -94,11 +94,11 @@ func TestADeltaAckIsRecordedWithTheWholeSubscription(t *testing.T) {
 	check(t, stream.Send(&discovery.DeltaDiscoveryRequest{TypeUrl: resource.SecretType, ResponseNonce: response.Nonce}))
 
 	ack := plane.next("ack")
-	if ack.Node != node.Id || !ack.Delta || ack.Version != versions["sds"] || !slices.Equal(ack.Names, []string{"a", "b"}) {
+	if ack.Node != node.Id || !ack.Delta || ack.Version != versions["sds"] || !slices.Equal(ack.Subscribed, []string{"a", "b"}) {
 		t.Errorf("ack: %+v", ack)
 	}
 	plane.set(secret("a"))
-	if sent := plane.next("response"); len(sent.Names) != 0 || !slices.Equal(sent.Removed, []string{"b"}) {
+	if sent := plane.next("response"); len(sent.Resources) != 0 || !slices.Equal(sent.Removed, []string{"b"}) {
 		t.Errorf("response: %+v", sent)
 	}
 }

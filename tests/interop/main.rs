@@ -1,0 +1,35 @@
+//! postern against real peers: Envoy, and a control plane on go-control-plane.
+//!
+//! `tests/interop/run` installs them and runs this suite.
+
+#![cfg(test)]
+
+/// Makes a test of each `async fn(Xds)` for each variant of the protocol.
+macro_rules! in_both_variants {
+    ($($story:ident),+ $(,)?) => {$(
+        mod $story {
+            use postern_lab::kuma::Xds;
+
+            #[tokio::test]
+            async fn state_of_the_world() {
+                super::$story(Xds::StateOfTheWorld).await;
+            }
+
+            #[tokio::test]
+            async fn delta() {
+                super::$story(Xds::Delta).await;
+            }
+        }
+    )+};
+}
+
+mod ads;
+mod churn;
+mod discovery;
+mod handshakes;
+mod isolation;
+mod readiness;
+mod revocation;
+mod rig;
+mod traffic;
+mod warming;
