@@ -71,7 +71,8 @@ impl fmt::Display for Finding {
                 let (title, advice) = message.split_once("; ").unzip();
                 let mark = AnnotationKind::Primary.span(excerpt.marked.clone()).label(advice);
                 let snippet = Snippet::source(&excerpt.text).path(file).line_start(*line);
-                level.primary_title(title.unwrap_or(&message)).element(snippet.annotation(mark))
+                let title = with_subject(title.unwrap_or(&message), &self.diagnostic.path);
+                level.primary_title(title).element(snippet.annotation(mark))
             }
             Some(Position { line, column, .. }) => level
                 .primary_title(one_line(&self.diagnostic.to_string()))
@@ -86,6 +87,14 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.file.display().fmt(f)?;
         self.position.iter().try_for_each(|at| write!(f, ":{}:{}", at.line, at.column))
+    }
+}
+
+/// Puts the field before a message that does not name it, such as "is not supported".
+fn with_subject(message: &str, path: &str) -> String {
+    match path.rsplit('.').next().filter(|field| !message.contains(field)) {
+        Some(field) => format!("{}: {message}", one_line(field)),
+        None => message.to_owned(),
     }
 }
 
@@ -121,6 +130,12 @@ error: clientCert needs a clientKey
             "path": "spec.tls.clientCert", "message": message,
         });
         assert_eq!(finding.to_json(), expected);
+    }
+
+    #[test]
+    fn a_message_that_does_not_name_its_field_is_given_it() {
+        let finding = finding("a: {useB: true}", "a.use_b", "is not supported");
+        assert!(finding.to_string().starts_with("error: use_b: is not supported\n"));
     }
 
     #[test]

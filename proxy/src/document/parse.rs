@@ -62,7 +62,10 @@ impl<'a> Builder<'a> {
             }
             Some(Err(cause)) => {
                 let start = offset(cause.marker());
-                Err(error(cause.info(), Span { start, end: start }))
+                Err(error(
+                    format!("not valid YAML or JSON: {}", cause.info()),
+                    Span { start, end: start },
+                ))
             }
             None => {
                 Err(error("the text ends early", Span { start: self.last_end, end: self.last_end }))

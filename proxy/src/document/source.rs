@@ -39,10 +39,11 @@ impl Source {
         let source = Self { path: path.to_owned(), text, line_starts, roots: Vec::new() };
         match parse(&source.text) {
             Ok(roots) => Ok(Self { roots, ..source }),
-            Err(error) => Err(Box::new(Finding {
-                diagnostic: Diagnostic::error(Code::Syntax, "", error.message),
-                place: source.place(error.span),
-            })),
+            Err(error) => {
+                let message = error.message + likely_cause(&source.text, error.span);
+                let diagnostic = Diagnostic::error(Code::Syntax, "", message);
+                Err(Box::new(Finding { diagnostic, place: source.place(error.span) }))
+            }
         }
     }
 
@@ -84,6 +85,17 @@ impl<'a> Document<'a> {
     }
 }
 
+/// Two slips that the parser takes for text, so that it stumbles only on what follows.
+fn likely_cause(text: &str, fault: Span) -> &'static str {
+    let mut lines = text.get(..fault.start).unwrap_or_default().lines().rev().take(2);
+    let cause = |line: &str| match line {
+        _ if line.contains('\u{a0}') => Some("; replace the no-break space on this line or above"),
+        _ if line.trim_start().starts_with("//") => Some("; `//` does not start a comment"),
+        _ => None,
+    };
+    lines.find_map(cause).unwrap_or_default()
+}
+
 fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -121,6 +133,14 @@ mod tests {
         assert!(refusal(&path).contains("not UTF-8"));
         File::create(&path).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
         assert_eq!(refusal(&path), "the file is larger than 64 MiB");
+    }
+
+    #[test]
+    fn a_slip_on_the_line_before_is_named() {
+        for (text, cause) in [("a:\u{a0}1\nb: 2", "no-break space"), ("// a\nb: 2", "`//`")] {
+            let finding = Source::from_text(Path::new("f"), text.to_owned()).err().unwrap();
+            assert!(finding.diagnostic.message.contains(cause), "{finding}");
+        }
     }
 
     #[test]
