@@ -1,0 +1,101 @@
+//! Judges certificates, keys and CAs. Many services share a bundle, so each is parsed once.
+
+use std::collections::HashMap;
+
+use crate::{
+    config::{
+        Cluster, Code, Diagnostic, Identity, Listener, Provided, Roots, Secret, Trust, Validation,
+    },
+    document::Node,
+    resources::Service,
+    tls,
+};
+
+/// What is wrong with each thing seen, if anything.
+#[derive(Default)]
+pub(super) struct KeyChecker {
+    identities: HashMap<Identity, Option<String>>,
+    roots: HashMap<Roots, Option<String>>,
+}
+
+impl KeyChecker {
+    pub(super) fn service(&mut self, service: &Service) -> Vec<Diagnostic> {
+        let mut found = Vec::new();
+        found.extend(service.roots().filter_map(|it| self.roots(&it.value, &it.path)));
+        found.extend(service.identities().filter_map(|it| self.identity(&it.value, &it.path)));
+        // Instances that inherit a field repeat its fault.
+        found.sort_by(|a, b| (&a.path, &a.message).cmp(&(&b.path, &b.message)));
+        found.dedup();
+        found
+    }
+
+    pub(super) fn listener(&mut self, listener: &Listener) -> Vec<Diagnostic> {
+        let numbered = (listener.chains.iter().enumerate())
+            .map(|(index, entry)| (entry, format!("filter_chains[{index}].transport_socket")));
+        let default = (listener.default_chain.iter())
+            .map(|entry| (entry, "default_filter_chain.transport_socket".to_owned()));
+        let mut found = Vec::new();
+        for (entry, path) in numbered.chain(default) {
+            if let Some(tls) = entry.chain.as_ref().ok().and_then(|chain| chain.tls.as_ref()) {
+                found.extend(self.context(Some(&tls.identity), tls.validation.as_ref(), &path));
+            }
+        }
+        found
+    }
+
+    /// `node` is what it was translated from.
+    pub(super) fn cluster(&mut self, cluster: &Cluster, node: &Node) -> Vec<Diagnostic> {
+        let matches = node.field("transport_socket_matches").and_then(|(_, list)| list.as_list());
+        let matches = matches.map_or(0, <[_]>::len);
+        let mut found = Vec::new();
+        for (index, transport) in cluster.transports.iter().enumerate() {
+            let Some(tls) = &transport.tls else { continue };
+            let path = match index < matches {
+                true => format!("transport_socket_matches[{index}].transport_socket"),
+                false => "transport_socket".to_owned(),
+            };
+            found.extend(self.context(tls.identity.as_ref(), tls.validation.as_ref(), &path));
+        }
+        found
+    }
+
+    pub(super) fn secret(&mut self, secret: &Secret) -> Vec<Diagnostic> {
+        Vec::from_iter(match secret {
+            Secret::Identity(identity) => self.identity(identity, "tls_certificate"),
+            Secret::Trust(trust) => self.trust(trust, "validation_context"),
+        })
+    }
+
+    fn context(
+        &mut self,
+        identity: Option<&Provided<Identity>>,
+        validation: Option<&Validation>,
+        path: &str,
+    ) -> impl Iterator<Item = Diagnostic> + use<> {
+        let identity = match identity {
+            Some(Provided::Inline(identity)) => self.identity(identity, path),
+            Some(Provided::Secret(_)) | None => None,
+        };
+        identity.into_iter().chain(validation.and_then(|it| self.trust(&it.inline, path)))
+    }
+
+    fn trust(&mut self, trust: &Trust, path: &str) -> Option<Diagnostic> {
+        self.roots(trust.roots.as_ref()?, path)
+    }
+
+    fn identity(&mut self, identity: &Identity, path: &str) -> Option<Diagnostic> {
+        let check = || tls::check_identity(identity).err().map(|error| error.to_string());
+        let fault = self.identities.entry(identity.clone()).or_insert_with(check).as_ref()?;
+        Some(Diagnostic::error(Code::Secret, path, fault))
+    }
+
+    fn roots(&mut self, roots: &Roots, path: &str) -> Option<Diagnostic> {
+        let check = || tls::check_roots(roots).err().map(|error| error.to_string());
+        let fault = self.roots.entry(roots.clone()).or_insert_with(check);
+        match roots {
+            // A fault of this machine and not of the file, so it is said once and stops nothing.
+            Roots::System => Some(Diagnostic::warning(Code::Secret, path, fault.take()?)),
+            _ => Some(Diagnostic::error(Code::Secret, path, fault.as_ref()?)),
+        }
+    }
+}

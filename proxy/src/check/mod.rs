@@ -1,0 +1,186 @@
+//! `postern check`, and the loading of files for a proxy that is about to serve them.
+//! Both give the same findings. Nothing here opens a socket.
+
+mod files;
+mod fragments;
+mod keys;
+mod kind;
+mod redacted;
+mod references;
+#[cfg(test)]
+mod tests;
+mod xds;
+
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use self::{keys::KeyChecker, kind::Kind};
+use crate::{
+    config::{Code, Diagnostic},
+    document::{Document, Finding, Source},
+    envoy::Bootstrap,
+    resources::{self, Catalogue, DEFAULT_ADMIN, DEFAULT_GATEWAY, Service},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+/// Checks files and folders of any kind, and prints the findings.
+pub(crate) fn run(paths: &[PathBuf], strict: bool, format: Format) -> ExitCode {
+    let (checker, files) = check(paths);
+    let errors = checker.errors();
+    let warnings = checker.findings.len() - errors;
+    let output = match format {
+        Format::Json => {
+            let list: serde_json::Value = checker.findings.iter().map(Finding::to_json).collect();
+            format!("{list:#}\n")
+        }
+        Format::Text => {
+            let (errors, warnings) = (count(errors, "error"), count(warnings, "warning"));
+            format!("{}Checked {}: {errors}, {warnings}.\n", checker.text(), count(files, "file"))
+        }
+    };
+    // A reader such as `head` may leave early, which changes nothing about the verdict.
+    let _ = io::stdout().write_all(output.as_bytes());
+    if checker.passes(strict) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The services of resource files and folders, unless a finding, printed to stderr, is an error.
+pub(crate) fn load_resources(
+    paths: &[PathBuf],
+    gateway: SocketAddr,
+    admin: SocketAddr,
+) -> Option<Catalogue> {
+    let mut checker = Checker::default();
+    let sources = files::read(paths, &mut checker.findings);
+    let mut resources = Vec::new();
+    for document in sources.iter().flat_map(Source::documents) {
+        match Kind::of(document.root) {
+            Kind::Resource => resources.push(document),
+            Kind::Bootstrap => checker.refuse(document, "this is a bootstrap; use `postern -c`"),
+            Kind::Fragments(_) => checker.refuse(document, NOT_SERVABLE),
+            Kind::Unknown => checker.refuse(document, UNKNOWN_KIND),
+        }
+    }
+    let services = checker.services(&resources, gateway, admin);
+    checker.conclude(services).map(|services| Catalogue::new(services, gateway))
+}
+
+/// The bootstrap in a file, unless a finding, printed to stderr, is an error.
+pub(crate) fn load_bootstrap(path: &Path) -> Option<Bootstrap> {
+    let mut checker = Checker::default();
+    let source = Source::read(path).map_err(|finding| checker.findings.push(*finding)).ok();
+    let mut documents = source.iter().flat_map(Source::documents);
+    let mut bootstrap = None;
+    match documents.next().map(|document| (document, Kind::of(document.root))) {
+        Some((document, Kind::Bootstrap | Kind::Unknown)) => {
+            bootstrap = checker.bootstrap(document)
+        }
+        Some((document, Kind::Resource)) => {
+            checker.refuse(document, "this is a resource file; use `postern run`");
+        }
+        Some((document, Kind::Fragments(_))) => checker.refuse(document, NOT_SERVABLE),
+        None => checker.findings.extend(source.as_ref().map(|_| files::nothing_in(path))),
+    }
+    if let Some(second) = documents.next().filter(|_| bootstrap.is_some()) {
+        checker.refuse(second, "a bootstrap is one document; remove this one");
+    }
+    checker.conclude(bootstrap).flatten()
+}
+
+const NOT_SERVABLE: &str = "this is a part of Envoy's configuration; only `postern check` takes it";
+const UNKNOWN_KIND: &str = "this is no resource, bootstrap, snapshot, dump, listener or cluster; \
+                            a service starts with `type: externalService`";
+
+/// Also says how many files were read.
+fn check(paths: &[PathBuf]) -> (Checker, usize) {
+    let mut checker = Checker::default();
+    let sources = files::read(paths, &mut checker.findings);
+    let files = sources.len() + checker.findings.iter().filter(|it| files::is_unread(it)).count();
+    let mut resources = Vec::new();
+    for document in sources.iter().flat_map(Source::documents) {
+        match Kind::of(document.root) {
+            Kind::Resource => resources.push(document),
+            Kind::Bootstrap => drop(checker.bootstrap(document)),
+            Kind::Fragments(layout) => {
+                let diagnostics = xds::fragments(document.root, layout, &mut checker.keys);
+                checker.report(document, diagnostics);
+            }
+            Kind::Unknown => checker.refuse(document, UNKNOWN_KIND),
+        }
+    }
+    checker.services(&resources, DEFAULT_GATEWAY, DEFAULT_ADMIN);
+    checker.findings.sort_by(Finding::reading_order);
+    (checker, files)
+}
+
+#[derive(Default)]
+struct Checker {
+    findings: Vec<Finding>,
+    keys: KeyChecker,
+}
+
+impl Checker {
+    /// Resources are judged together, since one proxy would serve them all.
+    fn services(
+        &mut self,
+        documents: &[Document<'_>],
+        gateway: SocketAddr,
+        admin: SocketAddr,
+    ) -> Vec<Service> {
+        let mut services = Vec::new();
+        for &document in documents {
+            let (service, mut diagnostics) = resources::read(document);
+            if let Some(service) = service {
+                diagnostics.extend(self.keys.service(&service));
+                services.push((document, service));
+            }
+            self.report(document, diagnostics);
+        }
+        self.findings.extend(resources::conflicts(&services, gateway, admin));
+        services.into_iter().map(|(_, service)| service).collect()
+    }
+
+    fn bootstrap(&mut self, document: Document<'_>) -> Option<Bootstrap> {
+        let (bootstrap, diagnostics) = xds::bootstrap(document.root, &mut self.keys);
+        self.report(document, diagnostics);
+        bootstrap
+    }
+
+    fn report(&mut self, document: Document<'_>, diagnostics: Vec<Diagnostic>) {
+        self.findings.extend(diagnostics.into_iter().map(|found| document.finding(found)));
+    }
+
+    fn refuse(&mut self, document: Document<'_>, message: &str) {
+        self.findings.push(document.finding(Diagnostic::error(Code::Invalid, "", message)));
+    }
+
+    fn conclude<T>(mut self, loaded: T) -> Option<T> {
+        self.findings.sort_by(Finding::reading_order);
+        eprint!("{}", self.text());
+        self.passes(false).then_some(loaded)
+    }
+
+    fn passes(&self, strict: bool) -> bool {
+        if strict { self.findings.is_empty() } else { self.errors() == 0 }
+    }
+
+    fn errors(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.diagnostic.is_error()).count()
+    }
+
+    fn text(&self) -> String {
+        self.findings.iter().map(|finding| format!("{finding}\n\n")).collect()
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
