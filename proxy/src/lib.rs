@@ -1,6 +1,25 @@
 //! An egress proxy. `docs/architecture.md` describes how the modules fit together.
 
+mod admin;
+mod app;
+mod check;
+mod cli;
 mod config;
+mod control;
+mod dns;
 mod document;
 mod envoy;
+mod http;
+mod listener;
+mod net;
+mod observe;
+mod policy;
 mod resources;
+mod tcp;
+mod tls;
+mod upstream;
+
+/// Runs the `postern` command with the process's arguments.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,131 @@
+//! Starts the threads, and runs until told to stop.
+
+use std::{cell::Cell, io, net::SocketAddr, num::NonZeroUsize, rc::Rc, time::Duration};
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+    task::{LocalSet, spawn_local},
+};
+
+use crate::{
+    admin::{self, State},
+    config::{Binding, Resources},
+    control::{self, Control},
+    dns::Resolver,
+    envoy::Ads,
+    listener::{Snapshot, Worker, Workers},
+    net::Bound,
+};
+
+/// How often a draining process looks whether its last connection has closed.
+const DRAIN_POLL: Duration = Duration::from_millis(50);
+
+/// All that the proxy starts from, whichever way it was configured.
+pub(crate) struct Plan {
+    pub resources: Resources,
+    pub ads: Option<Ads>,
+    pub admin: Option<Binding>,
+    pub dns_servers: Vec<SocketAddr>,
+    /// With none, one for each CPU that the process may use.
+    pub workers: Option<NonZeroUsize>,
+    pub drain_time: Duration,
+    /// Printed once the proxy is ready.
+    pub banner: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error("{0}")]
+    Configuration(String),
+    #[error("cannot listen for admin on {0}: {1}")]
+    Admin(crate::config::Address, io::Error),
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+pub(crate) fn run(plan: Plan) -> Result<(), StartError> {
+    raise_descriptor_limit();
+    let count = plan.workers.map_or_else(std::thread::available_parallelism, Ok)?;
+    let (workers, unstarted) = Workers::new(count.get(), plan.drain_time);
+    unstarted.into_iter().enumerate().try_for_each(start_worker)?;
+    LocalSet::new().block_on(&runtime()?, serve(plan, workers))
+}
+
+fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+fn start_worker((index, worker): (usize, Worker)) -> io::Result<()> {
+    let runtime = runtime()?;
+    let thread = std::thread::Builder::new().name(format!("worker-{index}"));
+    thread.spawn(move || LocalSet::new().block_on(&runtime, worker.run())).map(drop)
+}
+
+/// The usual soft limit of 1024 is there for `select`, and would cap the proxy at 500 streams.
+fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+async fn serve(plan: Plan, workers: Workers) -> Result<(), StartError> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let state = Rc::new(Cell::new(State::default()));
+    tokio::select! {
+        outcome = configure(plan, workers.clone(), &state) => return outcome,
+        _ = interrupt.recv() => return Ok(()),
+        _ = terminate.recv() => {}
+    }
+    tracing::info!(connections = workers.connections(), "draining");
+    state.set(State::Draining);
+    tokio::select! {
+        () = drain(&workers) => {}
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    Ok(())
+}
+
+/// Returns only if the proxy cannot start.
+async fn configure(
+    plan: Plan,
+    workers: Workers,
+    state: &Rc<Cell<State>>,
+) -> Result<(), StartError> {
+    if let Some(binding) = plan.admin {
+        let acceptor = Bound::new(&binding).and_then(|socket| socket.acceptor());
+        let acceptor = acceptor.map_err(|error| StartError::Admin(binding.address, error))?;
+        spawn_local(admin::serve(acceptor, state.clone()));
+    }
+    let mut control = Control::new(workers, Resolver::new(&plan.dns_servers));
+    let faults = control.load(plan.resources).await;
+    if !faults.is_empty() {
+        return Err(StartError::Configuration(faults.join("; ")));
+    }
+    let ready = || {
+        state.set(State::Live);
+        tracing::info!("ready");
+        // Nobody need be reading.
+        let _ = io::Write::write_all(&mut io::stdout(), plan.banner.as_bytes());
+    };
+    match plan.ads {
+        Some(ads) => control::follow(control, ads, ready).await.map_err(StartError::Configuration),
+        None => {
+            ready();
+            std::future::pending().await
+        }
+    }
+}
+
+/// Stops listening. Each worker closes its connections as they finish, or at the drain time.
+async fn drain(workers: &Workers) {
+    workers.publish(Snapshot::new()).await;
+    while workers.connections() > 0 {
+        tokio::time::sleep(DRAIN_POLL).await;
+    }
+}

@@ -1,0 +1,58 @@
+//! `postern run`.
+
+use std::{
+    net::{AddrParseError, SocketAddr},
+    num::NonZeroUsize,
+    path::PathBuf,
+    time::Duration,
+};
+
+use super::LogLevel;
+use crate::{
+    app::Plan,
+    check,
+    config::{Address, Binding},
+};
+
+/// Within the 30 s that Kubernetes gives a pod to stop.
+const DRAIN_TIME: Duration = Duration::from_secs(25);
+
+#[derive(clap::Args)]
+pub(super) struct RunFlags {
+    /// Resource files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The gateway port: HTTP proxy requests, HTTP by Host, and TLS by SNI
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15001")]
+    listen: SocketAddr,
+    /// The admin port: readiness and stats
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15000")]
+    admin: SocketAddr,
+    /// A DNS server, as IP or IP:PORT; may be repeated [default: the system's]
+    #[arg(long, value_name = "ADDR", value_parser = dns_server)]
+    dns_server: Vec<SocketAddr>,
+    /// Worker threads [default: one for each CPU that the process may use]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    #[arg(long, value_enum, value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    pub log_level: LogLevel,
+}
+
+impl RunFlags {
+    pub(super) fn plan(&self) -> Option<Plan> {
+        let catalogue = check::load_resources(&self.paths, self.listen, self.admin)?;
+        Some(Plan {
+            banner: catalogue.banner(),
+            resources: catalogue.resources,
+            ads: None,
+            admin: Some(Binding::new(Address::Ip(self.admin))),
+            dns_servers: self.dns_server.clone(),
+            workers: self.workers,
+            drain_time: DRAIN_TIME,
+        })
+    }
+}
+
+fn dns_server(text: &str) -> Result<SocketAddr, AddrParseError> {
+    text.parse().or_else(|_| Ok(SocketAddr::new(text.parse()?, 53)))
+}

@@ -1,0 +1,171 @@
+//! Builds listeners from their chains, and binds their sockets.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use tokio::time::Instant;
+
+use super::{Clusters, Needs, Store, chains::ChainSlot};
+use crate::{
+    config::{self, Address, Name},
+    listener::{ChainIndex, Listener, Snapshot},
+    net::Bound,
+    observe::Stats,
+};
+
+#[derive(Default)]
+pub(super) struct Listeners {
+    entries: BTreeMap<Name, Entry>,
+    /// A socket outlasts the versions and names of the listener at its address.
+    sockets: HashMap<Address, (Name, Arc<Bound>)>,
+}
+
+struct Entry {
+    /// Its chains have been moved to the slots.
+    config: config::Listener,
+    chains: Vec<ChainSlot>,
+    default_chain: Option<ChainSlot>,
+    built: Arc<Listener>,
+    /// What this version names, even in chains that were rejected.
+    named: Needs,
+    /// That, and what the versions in service name.
+    needs: Needs,
+    /// Whether it has been reported that its address cannot be had.
+    unbound: bool,
+}
+
+impl Listeners {
+    /// Returns the faults of chains that their translation could not see.
+    pub(super) fn set(
+        &mut self,
+        mut config: config::Listener,
+        named: Needs,
+        clusters: &Clusters,
+        store: &mut Store,
+    ) -> Vec<String> {
+        let (old_chains, old_default) = match self.entries.remove(&config.name) {
+            Some(previous) => (previous.chains, previous.default_chain),
+            None => (Vec::new(), None),
+        };
+        let mut old_chains: HashMap<_, _> =
+            old_chains.into_iter().map(|slot| (slot.matches.clone(), slot)).collect();
+        let chains = std::mem::take(&mut config.chains).into_iter().map(|chain| {
+            let previous = old_chains.remove(&chain.matches);
+            ChainSlot::new(chain, &config.name, previous)
+        });
+        let chains = chains.collect();
+        let default_chain = config
+            .default_chain
+            .take()
+            .map(|chain| ChainSlot::new(chain, &config.name, old_default));
+
+        let built = assemble(&config, &[], None);
+        let mut entry = Entry {
+            config,
+            chains,
+            default_chain,
+            built,
+            named,
+            needs: Needs::default(),
+            unbound: false,
+        };
+        let faults = entry.refresh(clusters, store);
+        self.entries.insert(entry.config.name.clone(), entry);
+        faults
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.entries.remove(name);
+    }
+
+    /// Rebuilds the listeners that name something which has arrived, or have a chain that waits.
+    pub(super) fn refresh(&mut self, arrived: &Needs, clusters: &Clusters, store: &mut Store) {
+        for entry in self.entries.values_mut() {
+            if entry.needs.overlaps(arrived) || entry.warming_until().next().is_some() {
+                // A chain that turns out to be faulty says so with each call that it refuses.
+                entry.refresh(clusters, store);
+            }
+        }
+    }
+
+    /// Binds what is not yet bound. Returns all that is, and the failures that are new.
+    pub(super) fn bind(&mut self) -> (Snapshot, Vec<String>) {
+        let mut vacated: HashMap<_, _> = (self.sockets)
+            .extract_if(|address, (owner, _)| {
+                self.entries.get(owner).is_none_or(|entry| entry.config.binding.address != *address)
+            })
+            .collect();
+        let (mut snapshot, mut faults) = (Snapshot::new(), Vec::new());
+        for (name, entry) in &mut self.entries {
+            let address = &entry.config.binding.address;
+            let socket = match (self.sockets.get(address), vacated.remove(address)) {
+                (Some((owner, socket)), _) if owner == name => Ok(socket.clone()),
+                (Some((owner, _)), _) => Err(format!("listener {owner} is there")),
+                (None, Some((_, socket))) => Ok(socket),
+                (None, None) => Bound::new(&entry.config.binding)
+                    .map(Arc::new)
+                    .map_err(|error| error.to_string()),
+            };
+            let reported = std::mem::replace(&mut entry.unbound, socket.is_err());
+            match socket {
+                Ok(socket) => {
+                    self.sockets.insert(address.clone(), (name.clone(), socket.clone()));
+                    snapshot.insert(address.clone(), (socket, entry.built.clone()));
+                }
+                Err(_) if reported => {}
+                Err(why) => {
+                    faults.push(format!("listener {name}: cannot listen on {address}: {why}"))
+                }
+            }
+        }
+        (snapshot, faults)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.entries.keys()
+    }
+
+    pub(super) fn warming_until(&self) -> impl Iterator<Item = Instant> {
+        self.entries.values().flat_map(Entry::warming_until)
+    }
+
+    pub(super) fn needs(&self) -> impl Iterator<Item = &Needs> {
+        self.entries.values().map(|entry| &entry.needs)
+    }
+}
+
+impl Entry {
+    fn refresh(&mut self, clusters: &Clusters, store: &mut Store) -> Vec<String> {
+        let mut faults = Vec::new();
+        self.needs = self.named.clone();
+        for slot in self.chains.iter_mut().chain(&mut self.default_chain) {
+            faults.extend(
+                slot.refresh(clusters, store).map(|fault| format!("chain {} {fault}", slot.name)),
+            );
+            slot.add_needs(&mut self.needs);
+        }
+        self.built = assemble(&self.config, &self.chains, self.default_chain.as_ref());
+        faults
+    }
+
+    fn warming_until(&self) -> impl Iterator<Item = Instant> {
+        self.chains.iter().chain(&self.default_chain).filter_map(|slot| slot.warming.deadline())
+    }
+}
+
+fn assemble(
+    config: &config::Listener,
+    chains: &[ChainSlot],
+    default: Option<&ChainSlot>,
+) -> Arc<Listener> {
+    let chains = chains.iter().map(|slot| (slot.matches.clone(), slot.serving())).collect();
+    Arc::new(Listener {
+        name: config.name.clone(),
+        keepalive: config.keepalive,
+        inspection: config.inspection.clone(),
+        chains: ChainIndex::new(chains, default.map(ChainSlot::serving)),
+        stats: Stats::new(format!("listener.{}", config.stat_name)),
+    })
+}

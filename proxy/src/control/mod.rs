@@ -1,0 +1,161 @@
+//! The only writer of configuration: it resolves references, builds what changed, and publishes it.
+
+mod ads;
+mod chains;
+mod clusters;
+mod listeners;
+mod needs;
+mod secrets;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+pub(crate) use self::ads::follow;
+use self::{clusters::Clusters, listeners::Listeners, needs::Needs, secrets::Secrets};
+use crate::{
+    config::{Assignment, Name, Resources, RouteTable, Secret},
+    dns::Resolver,
+    http::Router,
+    listener::Workers,
+    observe::stats,
+    tls::SecretError,
+    upstream::Slots,
+};
+
+/// How long a changed resource waits for what it names, while its previous version serves. It is
+/// Envoy's default `initial_fetch_timeout`.
+const WARMING_TIME: Duration = Duration::from_secs(15);
+
+pub(crate) struct Control {
+    store: Store,
+    clusters: Clusters,
+    listeners: Listeners,
+    /// What has arrived since the last [`Control::publish`].
+    arrived: Needs,
+    workers: Workers,
+}
+
+/// What clusters and listeners refer to.
+struct Store {
+    secrets: Secrets,
+    assignments: HashMap<Name, Assignment>,
+    routers: HashMap<Name, Arc<Router>>,
+    slots: Slots,
+    resolver: Resolver,
+}
+
+/// Why a cluster or chain cannot be built.
+#[derive(Debug, thiserror::Error)]
+enum Unbuilt {
+    #[error("is waiting for {kind} {name}")]
+    Waiting { kind: &'static str, name: Name },
+    #[error("has unusable TLS settings: {0}")]
+    Invalid(#[from] SecretError),
+}
+
+impl Control {
+    pub(crate) fn new(workers: Workers, resolver: Resolver) -> Self {
+        let (secrets, assignments, routers, slots) = Default::default();
+        let store = Store { secrets, assignments, routers, slots, resolver };
+        let (clusters, listeners, arrived) = Default::default();
+        Self { store, clusters, listeners, arrived, workers }
+    }
+
+    /// Serves resources that no control plane may change. Returns what is wrong with them.
+    pub(crate) async fn load(&mut self, resources: Resources) -> Vec<String> {
+        let mut faults = Vec::new();
+        for (name, secret) in resources.secrets {
+            faults.extend(
+                self.set_secret(&name, secret).err().map(|why| format!("secret {name}: {why}")),
+            );
+        }
+        for cluster in resources.clusters {
+            let name = cluster.name.clone();
+            let fault =
+                self.clusters.set(&name, Some(cluster), Needs::default(), &mut self.store).err();
+            faults.extend(fault.map(|why| format!("cluster {name}: {why}")));
+        }
+        for listener in resources.listeners {
+            let name = listener.name.clone();
+            let found =
+                self.listeners.set(listener, Needs::default(), &self.clusters, &mut self.store);
+            faults.extend(found.into_iter().map(|why| format!("listener {name}: {why}")));
+        }
+        faults.extend(self.publish().await);
+        faults
+    }
+
+    fn set_secret(&mut self, name: &Name, secret: Secret) -> Result<(), SecretError> {
+        self.store.secrets.set(name.clone(), secret)?;
+        self.arrived.secrets.insert(name.clone());
+        Ok(())
+    }
+
+    fn set_assignment(&mut self, name: &Name, assignment: Assignment) {
+        self.store.assignments.insert(name.clone(), assignment);
+        self.arrived.assignments.insert(name.clone());
+    }
+
+    fn set_routes(&mut self, name: &Name, table: &RouteTable) {
+        self.store
+            .routers
+            .insert(name.clone(), Arc::new(Router::new(table, &mut self.store.slots)));
+        self.arrived.route_tables.insert(name.clone());
+    }
+
+    /// Rebuilds what depends on the latest arrivals, and returns once every worker serves by the
+    /// result. Returns the listeners that could not get their address.
+    async fn publish(&mut self) -> Vec<String> {
+        let arrived = std::mem::take(&mut self.arrived);
+        self.clusters.refresh(&arrived, &mut self.store);
+        self.listeners.refresh(&arrived, &self.clusters, &mut self.store);
+        let (snapshot, faults) = self.listeners.bind();
+        self.workers.publish(snapshot).await;
+
+        self.store.secrets.settle();
+        self.store.slots.prune();
+        stats::prune();
+        faults
+    }
+
+    /// When the next resource gives up waiting for what it names, if any waits.
+    fn warming_until(&self) -> Option<Instant> {
+        self.clusters.warming_until().chain(self.listeners.warming_until()).min()
+    }
+
+    fn needs(&self) -> Needs {
+        let mut all = Needs::default();
+        self.clusters.needs().chain(self.listeners.needs()).for_each(|needs| all.add(needs));
+        all
+    }
+}
+
+/// How long a resource has waited for what it names.
+#[derive(Clone, Copy, Default)]
+enum Warming {
+    #[default]
+    NotWaiting,
+    Until(Instant),
+    GaveUp,
+}
+
+impl Warming {
+    /// Notes that something is still missing, and returns whether there is time left to wait.
+    fn wait(&mut self) -> bool {
+        let now = Instant::now();
+        *self = match *self {
+            Self::NotWaiting => Self::Until(now + WARMING_TIME),
+            Self::Until(deadline) if now < deadline => Self::Until(deadline),
+            _ => Self::GaveUp,
+        };
+        self.deadline().is_some()
+    }
+
+    fn deadline(self) -> Option<Instant> {
+        match self {
+            Self::Until(deadline) => Some(deadline),
+            _ => None,
+        }
+    }
+}

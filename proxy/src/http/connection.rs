@@ -1,0 +1,190 @@
+//! Runs hyper over one caller's connection, under its session's deadlines.
+
+use std::{
+    convert::Infallible,
+    error::Error,
+    future::poll_fn,
+    pin::{Pin, pin},
+    rc::Rc,
+    task::Poll,
+    time::Duration,
+};
+
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::{HttpService, service_fn},
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
+
+use super::{Session, exchange::Ticket, forward, reply::Reply, session::Traffic};
+use crate::{
+    config::{self, Codec},
+    net::{Cause, Coalesced, Failure, LocalExecutor, http_limits},
+    observe::Metered,
+    tls::Stream,
+};
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+
+/// Closing a socket with unread input resets it, which can destroy a reply that the caller has not
+/// read yet. So input is discarded for up to this long first, as in Envoy.
+const LINGER: Duration = Duration::from_secs(1);
+
+const HEAD_TIMEOUT_REPLY: &[u8] = b"HTTP/1.1 408 Request Timeout\r\n\
+    connection: close\r\ncontent-length: 22\r\ncontent-type: text/plain\r\n\
+    proxy-status: postern; error=http_request_error\r\n\r\nrequest header timeout";
+
+pub(crate) async fn serve(mut stream: Stream, session: &Rc<Session>) -> Result<(), Failure> {
+    let codec = session.service().options.codec;
+    let http2 = match (codec, stream.protocol()) {
+        (Codec::Http2, _) | (Codec::Auto, Some(b"h2")) => true,
+        (Codec::Http1, _) | (Codec::Auto, Some(b"http/1.1")) => false,
+        (Codec::Auto, _) => match starts_with_preface(&mut stream, session).await? {
+            Some(http2) => http2,
+            None => return Ok(()),
+        },
+    };
+    let io = Metered { io: stream, meter: session.start(http2) };
+    match http2 {
+        true => Box::pin(serve_http2(io, session)).await,
+        false => Box::pin(serve_http1(io, session)).await,
+    }
+}
+
+/// `None` if the connection ends first.
+async fn starts_with_preface(
+    stream: &mut Stream,
+    session: &Session,
+) -> Result<Option<bool>, Failure> {
+    let mut seen = Vec::new();
+    while seen.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&seen) {
+        // The whole of a usual first request, so that it costs no second system call.
+        seen.reserve(1024);
+        let mut read = pin!(stream.read_buf(&mut seen));
+        let read = poll_fn(|cx| match session.supervise(cx)? {
+            true => Poll::Ready(Ok(0)),
+            false => read
+                .as_mut()
+                .poll(cx)
+                .map_err(|error| Failure::from_error(Cause::CallerClosed, &error)),
+        });
+        if read.await? == 0 {
+            return Ok(None);
+        }
+    }
+    let http2 = seen.starts_with(HTTP2_PREFACE);
+    stream.unread(seen);
+    Ok(Some(http2))
+}
+
+async fn serve_http1(io: Metered<Stream, Traffic>, session: &Rc<Session>) -> Result<(), Failure> {
+    let mut connection = http1_builder(&session.service().options)
+        .serve_connection(TokioIo::new(io), handler(session));
+    let outcome =
+        drive(session, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await;
+    let mut stream = connection.into_parts().io.into_inner().io;
+
+    let farewell = match outcome.as_ref().map_err(Failure::cause) {
+        Ok(()) | Err(Cause::BadRequest) => &[][..],
+        Err(Cause::CallerTimeout) => HEAD_TIMEOUT_REPLY,
+        Err(_) => {
+            // To an HTTP/1.0 caller, an ordinary close would make a cut response look whole.
+            if session.has_served_http10() {
+                stream.socket().reset_on_close();
+            }
+            return outcome;
+        }
+    };
+    let linger = async {
+        if !farewell.is_empty() {
+            stream.write_all(farewell).await?;
+        }
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    let _closed_or_not = timeout(LINGER, linger).await;
+    outcome
+}
+
+async fn serve_http2(io: Metered<Stream, Traffic>, session: &Rc<Session>) -> Result<(), Failure> {
+    let io = TokioIo::new(Coalesced::new(io));
+    let connection =
+        http2_builder(&session.service().options).serve_connection(io, handler(session));
+    drive(session, pin!(connection), http2::Connection::graceful_shutdown).await
+}
+
+fn handler(
+    session: &Rc<Session>,
+) -> impl HttpService<Incoming, ResBody = Reply, Error = Infallible, Future: 'static> + Unpin + use<>
+{
+    let session = session.clone();
+    service_fn(move |request| {
+        let ticket = Ticket::new(&session, &request);
+        forward::handle(request, ticket)
+    })
+}
+
+async fn drive<C: Future<Output = hyper::Result<()>>>(
+    session: &Session,
+    mut connection: Pin<&mut C>,
+    finish: impl FnOnce(Pin<&mut C>),
+) -> Result<(), Failure> {
+    let mut finish = Some(finish);
+    poll_fn(|cx| {
+        if session.supervise(cx)?
+            && let Some(finish) = finish.take()
+        {
+            finish(connection.as_mut());
+        }
+        connection.as_mut().poll(cx).map_err(|error| explain(session, &error))
+    })
+    .await
+}
+
+fn explain(session: &Session, error: &hyper::Error) -> Failure {
+    let http2 = error.source().and_then(|source| source.downcast_ref::<h2::Error>());
+    if error.is_parse() || http2.is_some_and(h2::Error::is_library) {
+        session.service().stats.downstream_cx_protocol_error.inc();
+        return Failure::from_error(Cause::BadRequest, error);
+    }
+    // A response that broke off has been logged with its own cause.
+    Failure::from_error(Cause::CallerClosed, error)
+}
+
+fn http1_builder(options: &config::Http) -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
+        .half_close(options.http1.half_close)
+        // The session times request heads, from their first byte rather than from the last response.
+        .header_read_timeout(None)
+        .max_header_size(options.max_request_head_bytes as usize)
+        .max_buf_size(http_limits::http1_buffer(options.max_request_head_bytes));
+    if let Some(count) = http_limits::http1_headers(options.max_request_headers) {
+        builder.max_headers(count);
+    }
+    builder
+}
+
+fn http2_builder(options: &config::Http) -> http2::Builder<LocalExecutor> {
+    let mut builder = http2::Builder::new(LocalExecutor);
+    builder
+        .max_concurrent_streams(options.http2.max_streams)
+        .initial_stream_window_size(options.http2.stream_window)
+        .initial_connection_window_size(options.http2.connection_window)
+        .max_header_list_size(http_limits::http2_header_list(
+            options.max_request_head_bytes,
+            options.max_request_headers,
+        ));
+    if let Some(keepalive) = options.http2.keepalive {
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(keepalive.interval)
+            .keep_alive_timeout(keepalive.timeout);
+    }
+    builder
+}

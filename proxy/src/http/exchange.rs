@@ -1,0 +1,311 @@
+//! One request and its response: their deadlines, and ending them early.
+//!
+//! hyper stops polling a body while its receiver is slow. So the session's alarm, not the body,
+//! notices a timeout, and the origin's body lives here, where it can be dropped from outside.
+
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    error::Error,
+    future::poll_fn,
+    io,
+    ops::Deref,
+    pin::Pin,
+    rc::Rc,
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Version};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::Instant;
+
+use super::{Service, Session};
+use crate::{
+    config::{Forward, UpstreamHttp},
+    net::{Cause, Failure, Head},
+    observe::log_failure,
+    policy::Access,
+    upstream::http::{Download, UploadObserver},
+};
+
+pub(super) struct Exchange {
+    pub session: Rc<Session>,
+    /// The version of the chain that was current when the request came.
+    pub service: Arc<Service>,
+    /// Whether the head had a `Content-Length` on the wire, as far as was seen.
+    pub had_content_length: bool,
+    /// Its place in the session, until it ends.
+    key: Cell<Option<usize>>,
+    started: Instant,
+    moved: Cell<Instant>,
+    uploaded: Cell<bool>,
+    idle_timeout: Cell<Option<Duration>>,
+    max_duration: Cell<Option<Duration>>,
+    response_timeout: Cell<Option<Duration>>,
+    /// When the response timeout began to run, if it is running.
+    awaited_since: Cell<Option<Instant>>,
+    /// The head as access rules saw it. Its headers are kept only if they looked at any.
+    judged: OnceCell<Head>,
+    stage: RefCell<Stage>,
+    responder: Cell<Option<Waker>>,
+    uploader: Cell<Option<Waker>>,
+}
+
+enum Stage {
+    Waiting,
+    Downloading(Download),
+    Done,
+    Aborted(Failure),
+}
+
+/// Keeps an exchange in flight. It passes from the request's future to the response's body.
+pub(super) struct Ticket(pub Rc<Exchange>);
+
+impl Ticket {
+    pub(super) fn new(session: &Rc<Session>, request: &Request<Incoming>) -> Self {
+        let (now, service) = (Instant::now(), session.service().clone());
+        let watched = session.begin(request.version() == Version::HTTP_10);
+        let timeouts = service.options.timeouts;
+        service.stats.downstream_rq_total.inc();
+        service.stats.downstream_rq_active.inc();
+        // A local reply, too, can meet a caller that never reads it.
+        session.alarm.ring_by(timeouts.stream_idle.map(|limit| now + limit));
+        let exchange = Rc::new(Exchange {
+            session: session.clone(),
+            service,
+            had_content_length: watched.is_some_and(|head| head.has_content_length),
+            key: Cell::new(None),
+            started: now,
+            moved: now.into(),
+            uploaded: request.body().is_end_stream().into(),
+            idle_timeout: timeouts.stream_idle.into(),
+            max_duration: timeouts.max_stream_duration.into(),
+            response_timeout: Cell::new(None),
+            // Until its body is read, a request that waits for a connection counts as complete.
+            awaited_since: Some(now).into(),
+            judged: OnceCell::new(),
+            stage: RefCell::new(Stage::Waiting),
+            responder: Cell::new(None),
+            uploader: Cell::new(None),
+        });
+        exchange.key.set(Some(session.register(exchange.clone())));
+        Self(exchange)
+    }
+}
+
+impl Deref for Ticket {
+    type Target = Exchange;
+
+    fn deref(&self) -> &Exchange {
+        &self.0
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.end(Stage::Done);
+    }
+}
+
+impl Exchange {
+    pub(super) fn admit(&self, head: &Head) -> Result<(), Failure> {
+        // An HTTP/2 request's task may first run after an update that came since its arrival.
+        let access = &self.session.service().access;
+        access.admit(&self.session.caller, Some(head))?;
+        self.judged.get_or_init(|| {
+            if access.reads_headers() { head.clone() } else { head.without_headers() }
+        });
+        Ok(())
+    }
+
+    pub(super) fn review(&self, access: &Access) {
+        if let Some(head) = self.judged.get()
+            && let Err(failure) = access.review(&self.session.caller, Some(head))
+        {
+            self.abort(failure);
+        }
+    }
+
+    /// Starts the clocks, now that the route is known.
+    pub(super) fn follow(&self, route: &Forward) {
+        self.idle_timeout.update(|chain| route.stream_idle.unwrap_or(chain));
+        self.max_duration.update(|chain| route.max_stream_duration.unwrap_or(chain));
+        self.response_timeout.set(route.timeout);
+        self.enforce_deadlines(self.started);
+    }
+
+    pub(super) fn limit_to(&self, origin: &UpstreamHttp) {
+        if let Some(limit) = origin.max_stream_duration {
+            self.max_duration.update(|ours| Some(ours.map_or(limit, |ours| ours.min(limit))));
+            self.enforce_deadlines(self.started);
+        }
+    }
+
+    pub(super) fn enforce_deadlines(&self, now: Instant) {
+        let (alarm, stats) = (&self.session.alarm, &self.service.stats);
+        let passed = |since: Instant, limit: Option<Duration>| {
+            limit.filter(|limit| alarm.has_passed(Some(since + *limit), now))
+        };
+        let awaits_request = !self.uploaded.get() && matches!(*self.stage.borrow(), Stage::Waiting);
+        let request_timeout = self.service.options.timeouts.request.filter(|_| awaits_request);
+
+        let failure = if let Some(limit) =
+            self.awaited_since.get().and_then(|since| passed(since, self.response_timeout.get()))
+        {
+            Failure::new(Cause::ResponseTimeout, format!("no complete response within {limit:?}"))
+        } else if let Some(limit) = passed(self.moved.get(), self.idle_timeout.get()) {
+            stats.downstream_rq_idle_timeout.inc();
+            Failure::new(Cause::IdleTimeout, format!("nothing moved for {limit:?}"))
+        } else if let Some(limit) = passed(self.started, self.max_duration.get()) {
+            stats.downstream_rq_max_duration_reached.inc();
+            Failure::new(Cause::DurationTimeout, format!("in flight for the limit of {limit:?}"))
+        } else if let Some(limit) = passed(self.started, request_timeout) {
+            stats.downstream_rq_timeout.inc();
+            Failure::new(
+                Cause::CallerTimeout,
+                format!("the request was not complete within {limit:?}"),
+            )
+        } else {
+            return;
+        };
+        self.abort(failure);
+    }
+
+    pub(super) fn is_uploaded(&self) -> bool {
+        self.uploaded.get()
+    }
+
+    /// Waits for a step towards the response, unless the exchange is aborted first.
+    pub(super) async fn unless_aborted<T>(
+        &self,
+        mut step: Pin<&mut impl Future<Output = Result<T, Failure>>>,
+    ) -> Result<T, Failure> {
+        poll_fn(|cx| {
+            if let Stage::Aborted(failure) = &*self.stage.borrow() {
+                return Poll::Ready(Err(failure.clone()));
+            }
+            let outcome = step.as_mut().poll(cx);
+            if outcome.is_pending() {
+                remember(&self.responder, cx.waker());
+            }
+            outcome
+        })
+        .await
+    }
+
+    pub(super) fn begin_download(&self, download: Download, now: Instant) {
+        self.moved.set(now);
+        self.stage.replace(Stage::Downloading(download));
+    }
+
+    pub(super) fn poll_download(
+        &self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let polled = match &mut *self.stage.borrow_mut() {
+            Stage::Downloading(download) => Pin::new(download).poll_frame(cx),
+            Stage::Aborted(failure) => return Poll::Ready(Some(Err(failure.clone()))),
+            Stage::Waiting | Stage::Done => return Poll::Ready(None),
+        };
+        if polled.is_pending() {
+            remember(&self.responder, cx.waker());
+        }
+        let frame = ready!(polled);
+        match &frame {
+            Some(Err(failure)) => self.break_off(failure.clone()),
+            _ => self.moved(),
+        }
+        Poll::Ready(frame)
+    }
+
+    /// Whether the origin's body has ended, and how much of it remains.
+    pub(super) fn download_progress(&self) -> (bool, SizeHint) {
+        match &*self.stage.borrow() {
+            Stage::Downloading(download) => (download.is_end_stream(), download.size_hint()),
+            _ => (false, SizeHint::default()),
+        }
+    }
+
+    fn abort(&self, failure: Failure) {
+        if matches!(*self.stage.borrow(), Stage::Downloading(_)) {
+            self.break_off(failure);
+            if self.session.is_http1() {
+                self.session
+                    .tether
+                    .cut(Failure::new(Cause::CallerClosed, "its response was cut short"));
+            }
+        } else if self.key.get().is_some() {
+            self.end(Stage::Aborted(failure));
+        }
+        if let Some(responder) = self.responder.take() {
+            responder.wake();
+        }
+    }
+
+    /// Ends a response that has begun, so that no local reply can tell the caller why.
+    fn break_off(&self, mut failure: Failure) {
+        if let Stage::Downloading(download) = &*self.stage.borrow()
+            && let Some(host) = download.host()
+        {
+            failure = host.blame(failure);
+        }
+        self.log(&failure);
+        self.end(Stage::Aborted(failure));
+    }
+
+    pub(super) fn log(&self, failure: &Failure) {
+        log_failure(&self.service.name, &self.session.caller, failure);
+    }
+
+    fn end(&self, stage: Stage) {
+        drop(self.stage.replace(stage));
+        if let Some(uploader) = self.uploader.take() {
+            uploader.wake();
+        }
+        if let Some(key) = self.key.take() {
+            let now = Instant::now();
+            self.service.stats.downstream_rq_active.dec();
+            self.service.stats.downstream_rq_time.record(now - self.started);
+            self.session.unregister(key, now);
+        }
+    }
+}
+
+impl UploadObserver for Exchange {
+    fn is_wanted(&self, task: &Waker) -> bool {
+        // The route's timeout does not run while the caller is still sending.
+        self.awaited_since.set(None);
+        remember(&self.uploader, task);
+        self.key.get().is_some()
+    }
+
+    fn moved(&self) {
+        self.moved.set(Instant::now());
+    }
+
+    fn finished(&self) {
+        self.uploaded.set(true);
+        self.uploader.take();
+        self.awaited_since.set(Some(self.moved.get()));
+        self.session
+            .alarm
+            .ring_by(self.response_timeout.get().map(|limit| self.moved.get() + limit));
+    }
+
+    fn failed(&self, error: &hyper::Error) {
+        let cause =
+            match error.source().and_then(|source| source.downcast_ref()).map(io::Error::kind) {
+                Some(io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData) => Cause::BadRequest,
+                _ => Cause::CallerClosed,
+            };
+        self.abort(Failure::from_error(cause, error));
+    }
+}
+
+fn remember(slot: &Cell<Option<Waker>>, task: &Waker) {
+    slot.set(Some(
+        slot.take().filter(|known| known.will_wake(task)).unwrap_or_else(|| task.clone()),
+    ));
+}

@@ -1,0 +1,118 @@
+//! Serves one request.
+
+use std::{convert::Infallible, pin::pin};
+
+use http::{HeaderValue, Method, Request, Response, Version, header::CONNECTION};
+use hyper::body::{Body, Incoming};
+use tokio::time::Instant;
+
+use super::{
+    exchange::Ticket,
+    headers,
+    refusal::Refusal,
+    reply::{Content, Reply},
+    request,
+    router::Route,
+};
+use crate::{
+    config::{Forward, HostRewrite, RouteAction},
+    net::{Cause, Failure, Head},
+    upstream::{self, http::Upload},
+};
+
+pub(super) async fn handle(
+    request: Request<Incoming>,
+    ticket: Ticket,
+) -> Result<Response<Reply>, Infallible> {
+    let is_head = request.method() == Method::HEAD;
+    let mut grpc = false;
+    let mut response = serve(request, &ticket, &mut grpc).await.unwrap_or_else(|refusal| {
+        ticket.log(&refusal.failure);
+        refusal.into_response(grpc, &ticket)
+    });
+    headers::set_server(response.headers_mut(), &ticket.service.options.headers.server);
+    if ticket.session.is_finishing() && ticket.session.is_http1() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    ticket.service.stats.count_response(response.status());
+    Ok(response.map(|content| Reply::new(content, ticket, is_head)))
+}
+
+async fn serve(
+    request: Request<Incoming>,
+    ticket: &Ticket,
+    grpc: &mut bool,
+) -> Result<Response<Content>, Refusal> {
+    let service = &*ticket.service;
+    let version = request.version();
+    let (head, body) = request::accept(request, ticket)?;
+    *grpc = head.is_grpc();
+    ticket.admit(&head)?;
+    let route = service.router.route(&head).inspect_err(|_| service.stats.no_route.inc())?;
+
+    let mut response = match &route.config.action {
+        RouteAction::Forward(action) => forward(head, body, version, route, action, ticket).await?,
+        RouteAction::Respond { status, body } => Content::text(*status, body.clone()),
+        RouteAction::Rejected => {
+            return Err(Failure::new(
+                Cause::Misconfigured,
+                "the route's configuration was rejected",
+            )
+            .into());
+        }
+    };
+    headers::edit(response.headers_mut(), &route.config.response_edits);
+    Ok(response)
+}
+
+async fn forward(
+    mut head: Head,
+    body: Incoming,
+    version: Version,
+    route: &Route,
+    action: &Forward,
+    ticket: &Ticket,
+) -> Result<Response<Content>, Refusal> {
+    let options = &ticket.service.options;
+    ticket.follow(action);
+    let (slot, subset) = route.destinations.next()?;
+    let cluster = slot.get().map_err(|failure| {
+        ticket.service.stats.no_cluster.inc();
+        Refusal::with_status(action.missing_cluster_status, failure)
+    })?;
+    let host = ticket
+        .unless_aborted(pin!(cluster.pick(subset)))
+        .await
+        .map_err(|failure| failure.of(&slot.name))?;
+    ticket.limit_to(host.http());
+
+    headers::edit(&mut head.headers, &route.config.request_edits);
+    route.rewrite_path(&mut head, action)?;
+    match (&action.host_rewrite, &host.hostname) {
+        (HostRewrite::Literal(name), _) => head.authority = request::authority(name.as_bytes())?,
+        (HostRewrite::Endpoint, Some(name)) => head.authority = name.clone(),
+        _ => {}
+    }
+    // Between proxies of a mesh the scheme stays the application's, as `x-forwarded-proto` has it.
+    if !options.headers.forwarded_proto {
+        head.https = host.uses_tls();
+    }
+    let trailers = version == Version::HTTP_2 || options.http1.trailers;
+    let upload = match body.is_end_stream() {
+        true => Upload::empty(),
+        false => Upload::new(body, ticket.0.clone(), trailers),
+    };
+
+    let sent = Instant::now();
+    let response =
+        ticket.unless_aborted(pin!(upstream::http::send(&host, head, upload, version))).await;
+    let (mut parts, download) = response.map_err(|failure| host.blame(failure))?.into_parts();
+    let now = Instant::now();
+    ticket.begin_download(download, now);
+
+    parts.version = Version::HTTP_11;
+    // The origin's reason phrase is among them.
+    parts.extensions.clear();
+    headers::prepare_response(&mut parts.headers, options.headers.service_time.then(|| now - sent));
+    Ok(Response::from_parts(parts, Content::Origin { trailers }))
+}

@@ -1,0 +1,151 @@
+//! The reply to a request that was not forwarded, which says why.
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Response, StatusCode,
+    header::{CONTENT_TYPE, LOCATION},
+    uri::PathAndQuery,
+};
+
+use super::{exchange::Exchange, reply::Content};
+use crate::net::{Cause, Failure};
+
+/// Details can quote a peer, and a header must stay small.
+const LONGEST_DETAILS: usize = 400;
+
+pub(super) struct Refusal {
+    pub failure: Failure,
+    /// With none, the cause decides.
+    status: Option<StatusCode>,
+    location: Option<Box<str>>,
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self { failure, status: None, location: None }
+    }
+}
+
+impl Refusal {
+    pub(super) fn with_status(status: StatusCode, failure: Failure) -> Self {
+        Self { status: Some(status), ..failure.into() }
+    }
+
+    pub(super) fn invalid(status: StatusCode, why: &'static str) -> Self {
+        Self::with_status(status, Failure::new(Cause::BadRequest, why))
+    }
+
+    pub(super) fn malformed(why: &'static str) -> Self {
+        Self::invalid(StatusCode::BAD_REQUEST, why)
+    }
+
+    pub(super) fn redirect(to: &PathAndQuery) -> Self {
+        let refusal =
+            Self::invalid(StatusCode::TEMPORARY_REDIRECT, "the path has an escaped slash");
+        Self { location: Some(to.as_str().into()), ..refusal }
+    }
+
+    pub(super) fn into_response(self, grpc: bool, exchange: &Exchange) -> Response<Content> {
+        let Self { failure, status, location } = self;
+        let (status, text) = match status {
+            None => as_envoy_replies(&failure, exchange.is_uploaded()),
+            Some(status) if failure.cause() == Cause::BadRequest => {
+                (status, status.canonical_reason().unwrap_or("").into())
+            }
+            Some(status) => (status, String::new()),
+        };
+        // After a malformed or unfinished request, what follows on the connection cannot be trusted.
+        if matches!(failure.cause(), Cause::BadRequest | Cause::CallerTimeout)
+            && exchange.session.is_http1()
+        {
+            exchange.session.finish();
+        }
+        let mut response =
+            if grpc { grpc_error(status, &text) } else { Content::text(status, text.into()) };
+        if let Ok(value) = proxy_status(&failure).try_into() {
+            response.headers_mut().insert("proxy-status", value);
+        }
+        response.headers_mut().extend(location.and_then(|to| Some((LOCATION, to.parse().ok()?))));
+        response
+    }
+}
+
+/// Callers and their retry policies depend on these statuses, and some on the text.
+fn as_envoy_replies(failure: &Failure, request_complete: bool) -> (StatusCode, String) {
+    use Cause::*;
+    let timed_out =
+        if request_complete { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::REQUEST_TIMEOUT };
+    let reset = |reason| {
+        format!("upstream connect error or disconnect/reset before headers. reset reason: {reason}")
+    };
+    let unavailable = StatusCode::SERVICE_UNAVAILABLE;
+    match failure.cause() {
+        NoChain | NoRoute => (StatusCode::NOT_FOUND, String::new()),
+        Undeclared => (StatusCode::FORBIDDEN, format!("{}\n", failure.detail())),
+        Misconfigured | NoCluster | ServiceRemoved => (unavailable, String::new()),
+        Denied | CallerTls => (StatusCode::FORBIDDEN, "RBAC: access denied".into()),
+        CallerTimeout => (StatusCode::REQUEST_TIMEOUT, "request timeout".into()),
+        CallerClosed | BadRequest => (StatusCode::BAD_REQUEST, "Bad Request".into()),
+        NoEndpoint | DnsError | DnsTimeout => (unavailable, "no healthy upstream".into()),
+        Overloaded => (unavailable, reset("overflow")),
+        ConnectTimeout => (unavailable, reset("connection timeout")),
+        ConnectRefused | ConnectFailed | TlsCertificate | TlsAlert | TlsProtocol => {
+            (unavailable, reset("remote connection failure"))
+        }
+        OriginClosed => (unavailable, reset("connection termination")),
+        OriginReset => (unavailable, reset("remote reset")),
+        OriginProtocol => (StatusCode::BAD_GATEWAY, reset("protocol error")),
+        ResponseTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream request timeout".into()),
+        IdleTimeout => (timed_out, "stream timeout".into()),
+        DurationTimeout => (timed_out, "downstream duration timeout".into()),
+    }
+}
+
+/// A gRPC client reads the outcome from `grpc-status`, in a response of headers alone.
+fn grpc_error(status: StatusCode, text: &str) -> Response<Content> {
+    let code: u16 = match status {
+        StatusCode::BAD_REQUEST => 13,
+        StatusCode::FORBIDDEN => 7,
+        StatusCode::NOT_FOUND => 12,
+        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => {
+            14
+        }
+        _ => 2,
+    };
+    let mut response = Response::new(Content::Local(Bytes::new()));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert("grpc-status", code.into());
+    if !text.is_empty()
+        && let Ok(message) = text.trim_end().replace('%', "%25").parse()
+    {
+        headers.insert("grpc-message", message);
+    }
+    response
+}
+
+/// RFC 9209. Its strings hold printable ASCII only.
+fn proxy_status(failure: &Failure) -> String {
+    let mut value = format!("postern; error={}; details=\"", failure.cause().proxy_error());
+    for character in failure.detail().chars().take(LONGEST_DETAILS) {
+        match character {
+            '"' | '\\' => value.extend(['\\', character]),
+            ' '..='~' => value.push(character),
+            _ => value.push('?'),
+        }
+    }
+    value + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peers_text_cannot_break_out_of_the_details() {
+        let failure = Failure::new(Cause::TlsCertificate, "for [a\"; error=none\r\nx: \\é]");
+        let expected =
+            r#"postern; error=tls_certificate_error; details="for [a\"; error=none??x: \\?]""#;
+        assert_eq!(proxy_status(&failure), expected);
+    }
+}

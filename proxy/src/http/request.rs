@@ -1,0 +1,130 @@
+//! Checks a caller's request, and puts it in the one form that rules, routes and the origin see.
+
+use http::{
+    HeaderMap, Method, Request, StatusCode, Uri, Version,
+    header::{HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE},
+    request::Parts,
+    uri::{Authority, PathAndQuery, Scheme},
+};
+use hyper::body::Incoming;
+
+use super::{exchange::Exchange, headers, path, refusal::Refusal};
+use crate::net::{Cause, Failure, Head};
+
+pub(super) fn accept(
+    request: Request<Incoming>,
+    exchange: &Exchange,
+) -> Result<(Head, Incoming), Refusal> {
+    let options = &exchange.service.options;
+    let (mut parts, body) = request.into_parts();
+    let secured = exchange.session.caller.secured;
+    if parts.headers.len() > options.max_request_headers as usize {
+        return Err(Refusal::invalid(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            "the request has too many headers",
+        ));
+    }
+    if parts.version != Version::HTTP_2 {
+        check_http1(&mut parts, exchange)?;
+    }
+    if parts.method == Method::CONNECT {
+        return Err(exchange.service.router.miss("CONNECT is not supported".into()).into());
+    }
+
+    let carried = headers::prepare_request(&mut parts.headers);
+    let authority =
+        match (parts.uri.authority(), only_host(&parts.headers)?, &options.http1.http10_host) {
+            (Some(authority), ..) => without_user(authority.clone())?,
+            (None, Some(host), _) => authority(host)?,
+            (None, None, Some(default)) if parts.version == Version::HTTP_10 => {
+                authority(default.as_bytes())?
+            }
+            (None, None, _) => return Err(Refusal::malformed("the request names no host")),
+        };
+    let https = match parts.uri.scheme() {
+        Some(scheme) => *scheme == Scheme::HTTPS,
+        None => carried.forwarded_https.unwrap_or(secured),
+    };
+    let target = path::clean(target(&parts.uri)?, options.path)?;
+    headers::add_own(&mut parts.headers, &options.headers, &carried, secured);
+    Ok((Head { method: parts.method, https, authority, target, headers: parts.headers }, body))
+}
+
+fn check_http1(parts: &mut Parts, exchange: &Exchange) -> Result<(), Refusal> {
+    let options = &exchange.service.options.http1;
+    if parts.version == Version::HTTP_10 && !options.accept_http10 {
+        return Err(Refusal::invalid(StatusCode::UPGRADE_REQUIRED, "HTTP/1.0 is not accepted"));
+    }
+    let mut codings = parts.headers.get_all(TRANSFER_ENCODING).into_iter();
+    if let Some(coding) = codings.next() {
+        if !coding.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
+            return Err(Refusal::invalid(
+                StatusCode::NOT_IMPLEMENTED,
+                "the only transfer coding supported is chunked",
+            ));
+        }
+        if exchange.had_content_length {
+            return Err(Refusal::malformed(
+                "the request has both Transfer-Encoding and Content-Length",
+            ));
+        }
+    }
+    // An offer of HTTP/2 or TLS may be passed over, and some clients make one on every request.
+    if let Some(protocol) = parts.headers.get(UPGRADE).map(|protocol| protocol.as_bytes())
+        && headers::connection_options(&parts.headers)
+            .any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+        && !protocol.eq_ignore_ascii_case(b"h2c")
+        && !protocol.starts_with(b"TLS/")
+    {
+        let failure = Failure::new(Cause::Denied, "protocol upgrades are not enabled");
+        return Err(Refusal::with_status(StatusCode::FORBIDDEN, failure));
+    }
+    if let Some(scheme) = parts.uri.scheme() {
+        if !options.absolute_urls {
+            return Err(Refusal::malformed("absolute URLs are not accepted"));
+        }
+        if *scheme != Scheme::HTTP && !(*scheme == Scheme::HTTPS && exchange.session.caller.secured)
+        {
+            return Err(Refusal::invalid(
+                StatusCode::FORBIDDEN,
+                "only http:// URLs can be called over plaintext",
+            ));
+        }
+        // The caller is talking to this proxy, so these credentials are not the origin's to see.
+        parts.headers.remove(PROXY_AUTHORIZATION);
+    }
+    Ok(())
+}
+
+fn only_host(headers: &HeaderMap) -> Result<Option<&[u8]>, Refusal> {
+    let mut hosts = headers.get_all(HOST).into_iter();
+    match (hosts.next(), hosts.next()) {
+        (host, None) => Ok(host.map(|host| host.as_bytes())),
+        _ => Err(Refusal::malformed("the request has more than one Host")),
+    }
+}
+
+pub(super) fn authority(host: &[u8]) -> Result<Authority, Refusal> {
+    without_user(
+        Authority::try_from(host).map_err(|_| Refusal::malformed("the host is not valid"))?,
+    )
+}
+
+/// Rules would read `allowed.test@other.test` one way, and an origin another.
+fn without_user(authority: Authority) -> Result<Authority, Refusal> {
+    match authority.as_str().contains('@') {
+        true => Err(Refusal::malformed("the host has user information")),
+        false => Ok(authority),
+    }
+}
+
+fn target(uri: &Uri) -> Result<PathAndQuery, Refusal> {
+    match uri.path_and_query() {
+        // `http://host?query` has an empty path, which stands for `/`.
+        Some(target) if target.as_str().starts_with('?') => {
+            path::parse(format!("/{}", target.as_str()).into_bytes())
+        }
+        Some(target) if target.as_str().starts_with('/') => Ok(target.clone()),
+        _ => Err(Failure::new(Cause::NoRoute, "the request's target is not a path").into()),
+    }
+}

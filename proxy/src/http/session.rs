@@ -1,0 +1,245 @@
+//! The state of one caller's HTTP connection: its exchanges in flight, and its deadlines.
+
+use std::{
+    cell::{Cell, Ref, RefCell},
+    rc::Rc,
+    sync::Arc,
+    task::Context,
+    time::Duration,
+};
+
+use slab::Slab;
+use tokio::time::Instant;
+
+use super::{Service, exchange::Exchange, head_watch::HeadWatch};
+use crate::{
+    net::{Alarm, Cause, Failure, Tether},
+    observe::{HttpStats, Meter, Stats},
+    policy::Caller,
+};
+
+/// How long a closing connection with no exchange left may go without taking what was sent to it.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Session {
+    pub(super) caller: Rc<Caller>,
+    pub(super) tether: Rc<Tether>,
+    pub(super) alarm: Alarm,
+    /// What the next request will be served by.
+    service: RefCell<Arc<Service>>,
+    exchanges: RefCell<Slab<Rc<Exchange>>>,
+    opened: Instant,
+    idle_since: Cell<Instant>,
+    requests: Cell<u32>,
+    /// `None` on HTTP/2, where heads are framed and interleaved.
+    head: RefCell<Option<HeadWatch>>,
+    served_http10: Cell<bool>,
+    /// Set once the connection is to take no more requests: when it last sent anything.
+    finishing: Cell<Option<Instant>>,
+    stats: Stats<HttpStats>,
+}
+
+impl Session {
+    pub(crate) fn new(service: Arc<Service>, caller: Rc<Caller>, tether: Rc<Tether>) -> Rc<Self> {
+        let (now, stats) = (Instant::now(), service.stats.clone());
+        stats.downstream_cx_total.inc();
+        stats.downstream_cx_active.inc();
+        let (alarm, timeouts) = (Alarm::new(), service.options.timeouts);
+        alarm.ring_by(timeouts.idle.map(|limit| now + limit));
+        alarm.ring_by(timeouts.max_connection_duration.map(|limit| now + limit));
+        let (exchanges, requests, head, served_http10, finishing) = Default::default();
+        let (service, idle_since) = (service.into(), now.into());
+        Rc::new(Self {
+            caller,
+            tether,
+            alarm,
+            service,
+            exchanges,
+            opened: now,
+            idle_since,
+            requests,
+            head,
+            served_http10,
+            finishing,
+            stats,
+        })
+    }
+
+    /// Serves later requests by a new version of the chain, and ends those in flight that it denies.
+    pub(crate) fn update(&self, service: &Arc<Service>) {
+        if Arc::ptr_eq(&self.service.replace(service.clone()), service) {
+            return;
+        }
+        self.alarm.ring_by(Some(Instant::now()));
+        for exchange in self.in_flight() {
+            exchange.review(&service.access);
+        }
+    }
+
+    pub(super) fn service(&self) -> Ref<'_, Arc<Service>> {
+        self.service.borrow()
+    }
+
+    pub(super) fn start(self: &Rc<Self>, http2: bool) -> Traffic {
+        match http2 {
+            true => self.stats.downstream_cx_http2_total.inc(),
+            false => self.stats.downstream_cx_http1_total.inc(),
+        }
+        self.head.replace((!http2).then(HeadWatch::default));
+        Traffic(self.clone())
+    }
+
+    /// Counts a request, and returns what was seen of its head while it arrived.
+    pub(super) fn begin(&self, http10: bool) -> Option<HeadWatch> {
+        self.served_http10.update(|before| before || http10);
+        self.requests.update(|requests| requests.saturating_add(1));
+        if self
+            .service()
+            .options
+            .max_requests_per_connection
+            .is_some_and(|most| self.requests.get() >= most)
+        {
+            self.finish();
+        }
+        self.head.borrow_mut().as_mut().map(std::mem::take)
+    }
+
+    pub(super) fn register(&self, exchange: Rc<Exchange>) -> usize {
+        self.exchanges.borrow_mut().insert(exchange)
+    }
+
+    pub(super) fn unregister(&self, key: usize, now: Instant) {
+        let mut exchanges = self.exchanges.borrow_mut();
+        exchanges.try_remove(key);
+        if exchanges.is_empty() {
+            self.idle_since.set(now);
+            self.alarm.ring_by(self.service().options.timeouts.idle.map(|limit| now + limit));
+            self.alarm.ring_by(self.finishing.get().map(|_| now + CLOSE_PATIENCE));
+        }
+    }
+
+    pub(super) fn is_http1(&self) -> bool {
+        self.head.borrow().is_some()
+    }
+
+    pub(super) fn has_served_http10(&self) -> bool {
+        self.served_http10.get()
+    }
+
+    pub(super) fn is_finishing(&self) -> bool {
+        self.finishing.get().is_some()
+    }
+
+    /// Lets the exchanges in flight end, and then closes.
+    pub(super) fn finish(&self) {
+        if !self.is_finishing() {
+            let now = Instant::now();
+            self.finishing.set(Some(now));
+            self.alarm.ring_by(Some(now + CLOSE_PATIENCE));
+            self.tether.wake();
+        }
+    }
+
+    /// For the connection's task, each time it runs. Returns whether to take no more requests, and
+    /// fails if the connection must close now.
+    pub(super) fn supervise(&self, cx: &mut Context<'_>) -> Result<bool, Failure> {
+        while self.alarm.has_rung(cx) {
+            self.enforce_deadlines(Instant::now())?;
+        }
+        if let drain_by @ Some(_) = self.tether.check(cx)? {
+            self.alarm.ring_by(drain_by);
+            self.finish();
+        }
+        Ok(self.is_finishing())
+    }
+
+    fn enforce_deadlines(&self, now: Instant) -> Result<(), Failure> {
+        for exchange in self.in_flight() {
+            exchange.enforce_deadlines(now);
+        }
+        let has_passed = |since: Instant, limit: Option<Duration>| {
+            self.alarm.has_passed(limit.map(|limit| since + limit), now)
+        };
+        let timeouts = self.service().options.timeouts;
+        if !self.is_finishing() && has_passed(self.opened, timeouts.max_connection_duration) {
+            self.stats.downstream_cx_max_duration_reached.inc();
+            self.finish();
+        }
+        if !self.exchanges.borrow().is_empty() {
+            return Ok(());
+        }
+        if let Some(last_sent) = self.finishing.get() {
+            return match has_passed(last_sent.max(self.idle_since.get()), Some(CLOSE_PATIENCE)) {
+                true => Err(Failure::new(
+                    Cause::CallerClosed,
+                    "the caller did not let the connection close",
+                )),
+                false => Ok(()),
+            };
+        }
+        match self.head.borrow().as_ref().and_then(|head| self.head_deadline(head)) {
+            deadline @ Some(_) if self.alarm.has_passed(deadline, now) => {
+                self.stats.downstream_rq_header_timeout.inc();
+                return Err(Failure::new(
+                    Cause::CallerTimeout,
+                    "the request's head did not arrive in time",
+                ));
+            }
+            None if has_passed(self.idle_since.get(), timeouts.idle) => {
+                self.stats.downstream_cx_idle_timeout.inc();
+                self.finish();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn head_deadline(&self, head: &HeadWatch) -> Option<Instant> {
+        let began = head.began()?;
+        let timeouts = &self.service().options.timeouts;
+        Some(
+            began
+                + [timeouts.request_head, timeouts.request, timeouts.stream_idle]
+                    .into_iter()
+                    .flatten()
+                    .min()?,
+        )
+    }
+
+    /// A copy, since acting on an exchange may remove it.
+    fn in_flight(&self) -> Vec<Rc<Exchange>> {
+        self.exchanges.borrow().iter().map(|(_, exchange)| exchange.clone()).collect()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stats.downstream_cx_active.dec();
+        self.stats.downstream_cx_destroy.inc();
+    }
+}
+
+/// Tells a session of the bytes on its connection.
+pub(super) struct Traffic(Rc<Session>);
+
+impl Meter for Traffic {
+    fn received(&self, data: &[u8]) {
+        let session = &*self.0;
+        session.stats.downstream_cx_rx_bytes_total.add(data.len() as u64);
+        if session.exchanges.borrow().is_empty()
+            && let Some(head) = &mut *session.head.borrow_mut()
+        {
+            head.scan(data);
+            session.alarm.ring_by(session.head_deadline(head));
+        }
+    }
+
+    fn sent(&self, len: usize) {
+        let session = &*self.0;
+        session.stats.downstream_cx_tx_bytes_total.add(len as u64);
+        // HTTP/2 is left out: answering pings would keep a connection open for ever.
+        if session.is_finishing() && session.is_http1() {
+            session.finishing.set(Some(Instant::now()));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The snapshot that workers read, and a connection's way from accept to its service.
+
+mod connection;
+mod index;
+mod port;
+mod worker;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+pub(crate) use self::{
+    index::{ChainIndex, Facts},
+    worker::{Worker, Workers},
+};
+use crate::{
+    config::{Address, ChainMatch, Inspection, Keepalive, Name},
+    http,
+    net::{Bound, Failure},
+    observe::{ListenerStats, Stats},
+    policy::Access,
+    tcp,
+    tls::ServerContext,
+};
+
+/// All that is listened on. It is never changed, only replaced.
+pub(crate) type Snapshot = HashMap<Address, (Arc<Bound>, Arc<Listener>)>;
+
+pub(crate) struct Listener {
+    pub name: Name,
+    pub keepalive: Option<Keepalive>,
+    pub inspection: Inspection,
+    /// A chain that cannot serve keeps its match, and refuses with its reason.
+    pub chains: ChainIndex<Result<Arc<Chain>, Failure>>,
+    pub stats: Stats<ListenerStats>,
+}
+
+pub(crate) struct Chain {
+    /// How logs name it.
+    pub name: Name,
+    pub matches: Arc<ChainMatch>,
+    pub tls: Option<Arc<ServerContext>>,
+    pub handshake_timeout: Option<Duration>,
+    pub access: Access,
+    pub service: Service,
+}
+
+#[derive(Clone)]
+pub(crate) enum Service {
+    Tcp(Arc<tcp::Service>),
+    Http(Arc<http::Service>),
+}
+
+impl Service {
+    /// Whether both are the same object.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tcp(ours), Self::Tcp(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Self::Http(ours), Self::Http(theirs)) => Arc::ptr_eq(ours, theirs),
+            _ => false,
+        }
+    }
+}

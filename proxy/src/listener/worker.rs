@@ -1,0 +1,211 @@
+//! A worker: one thread that accepts and serves connections by the latest snapshot.
+//!
+//! Each listening socket is watched by one worker, which gives every connection to the worker that
+//! has the fewest. That spreads them evenly with or without `SO_REUSEPORT`, and wakes no herd.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::{JoinHandle, spawn_local},
+    time::Instant,
+};
+
+use super::{Snapshot, connection, port::Port};
+use crate::{
+    config::Address,
+    net::{Acceptor, Detached, Socket},
+    observe::stats,
+};
+
+/// The handle to all workers.
+#[derive(Clone)]
+pub(crate) struct Workers(Arc<[Mailbox]>);
+
+struct Mailbox {
+    orders: mpsc::UnboundedSender<Order>,
+    connections: AtomicUsize,
+}
+
+enum Order {
+    Apply(Arc<Snapshot>, oneshot::Sender<()>),
+    Accept(Arc<Snapshot>, oneshot::Sender<()>),
+    Serve { address: Address, socket: Detached, source: Option<SocketAddr>, load: Load },
+}
+
+pub(crate) struct Worker {
+    index: usize,
+    all: Workers,
+    orders: mpsc::UnboundedReceiver<Order>,
+    drain_time: Duration,
+}
+
+/// An address as one worker has it.
+#[derive(Default)]
+struct Station {
+    port: Rc<Port>,
+    accepting: Option<JoinHandle<()>>,
+}
+
+impl Workers {
+    /// Each [`Worker`] is to be run on a thread of its own.
+    pub(crate) fn new(count: usize, drain_time: Duration) -> (Self, Vec<Worker>) {
+        stats::set_workers(count);
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..count).map(|_| mpsc::unbounded_channel()).unzip();
+        let all = Self(
+            senders.into_iter().map(|orders| Mailbox { orders, connections: 0.into() }).collect(),
+        );
+        let workers = receivers.into_iter().enumerate();
+        let workers = workers
+            .map(|(index, orders)| Worker { index, all: all.clone(), orders, drain_time })
+            .collect();
+        (all, workers)
+    }
+
+    /// Returns when every worker serves by the snapshot and has judged its connections by it.
+    pub(crate) async fn publish(&self, snapshot: Snapshot) {
+        let snapshot = Arc::new(snapshot);
+        self.order_all(|done| Order::Apply(snapshot.clone(), done)).await;
+        // Only now, or a worker could be handed a connection before it knows the listener.
+        self.order_all(|done| Order::Accept(snapshot.clone(), done)).await;
+    }
+
+    async fn order_all(&self, order: impl Fn(oneshot::Sender<()>) -> Order) {
+        let carried_out = self.0.iter().map(|worker| {
+            let (done, carried_out) = oneshot::channel();
+            drop(worker.orders.send(order(done)));
+            carried_out
+        });
+        futures_util::future::join_all(carried_out).await;
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.0.iter().map(|worker| worker.connections.load(Relaxed)).sum()
+    }
+
+    /// Counts a connection against the least busy worker. Ties go to the first from `start` on.
+    fn assign(&self, start: usize) -> Option<Load> {
+        let in_turn =
+            self.0.iter().enumerate().cycle().skip(start % self.0.len()).take(self.0.len());
+        let (index, worker) = in_turn.min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
+        worker.connections.fetch_add(1, Relaxed);
+        Some(Load { all: self.clone(), index })
+    }
+}
+
+/// One connection in a worker's count.
+struct Load {
+    all: Workers,
+    index: usize,
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        if let Some(worker) = self.all.0.get(self.index) {
+            worker.connections.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Worker {
+    pub(crate) async fn run(mut self) {
+        stats::enter_worker(self.index);
+        let mut stations = HashMap::<Address, Station>::new();
+        while let Some(order) = self.orders.recv().await {
+            match order {
+                Order::Apply(snapshot, done) => {
+                    self.apply(&snapshot, &mut stations).await;
+                    let _ = done.send(());
+                }
+                Order::Accept(snapshot, done) => {
+                    self.start_accepting(&snapshot, &mut stations);
+                    let _ = done.send(());
+                }
+                Order::Serve { address, socket, source, load } => {
+                    if let (Some(station), Ok(socket)) = (stations.get(&address), socket.attach()) {
+                        serve(socket, source, station.port.clone(), load);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn apply(&self, snapshot: &Snapshot, stations: &mut HashMap<Address, Station>) {
+        let drain_by = Instant::now() + self.drain_time;
+        let closed: Vec<_> =
+            stations.extract_if(|address, _| !snapshot.contains_key(address)).collect();
+        for (_, Station { port, accepting }) in closed {
+            if let Some(accepting) = accepting {
+                accepting.abort();
+                let _cancelled = accepting.await;
+            }
+            port.update(None, drain_by).await;
+        }
+        for (address, (_, listener)) in snapshot {
+            stations
+                .entry(address.clone())
+                .or_default()
+                .port
+                .update(Some(listener.clone()), drain_by)
+                .await;
+        }
+    }
+
+    fn start_accepting(&self, snapshot: &Snapshot, stations: &mut HashMap<Address, Station>) {
+        for (address, station) in
+            stations.iter_mut().filter(|(_, station)| station.accepting.is_none())
+        {
+            if let Some((socket, _)) = snapshot.get(address)
+                && socket.serial() % self.all.0.len() == self.index
+            {
+                match socket.acceptor() {
+                    Ok(acceptor) => {
+                        let accepting = accept(
+                            acceptor,
+                            address.clone(),
+                            station.port.clone(),
+                            self.all.clone(),
+                            self.index,
+                        );
+                        station.accepting = Some(spawn_local(accepting));
+                    }
+                    Err(error) => tracing::error!(%address, %error, "cannot accept connections"),
+                }
+            }
+        }
+    }
+}
+
+async fn accept(acceptor: Acceptor, address: Address, port: Rc<Port>, all: Workers, own: usize) {
+    for turn in own.. {
+        let (socket, source) = acceptor.accept().await;
+        let Some(load) = all.assign(turn) else { return };
+        if load.index == own {
+            serve(socket, source, port.clone(), load);
+        } else if let (Some(worker), Ok(socket)) = (all.0.get(load.index), socket.detach()) {
+            drop(worker.orders.send(Order::Serve {
+                address: address.clone(),
+                socket,
+                source,
+                load,
+            }));
+        }
+    }
+}
+
+fn serve(socket: Socket, source: Option<SocketAddr>, port: Rc<Port>, load: Load) {
+    spawn_local(async move {
+        connection::serve(socket, source, port).await;
+        drop(load);
+    });
+}

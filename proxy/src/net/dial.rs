@@ -1,0 +1,64 @@
+//! Opens a connection to the first of an endpoint's addresses that answers (RFC 8305).
+
+use std::{io, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::net::{TcpStream, UnixStream};
+
+use super::{Socket, bind::kernel_path};
+use crate::config::Address;
+
+/// How long an attempt runs alone before the next one joins it, as RFC 8305 recommends.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// If all fail, the error is that of the first, which is the preferred address.
+pub(crate) async fn dial(addresses: &[Address]) -> io::Result<Socket> {
+    if let [only] = addresses {
+        return dial_one(only).await;
+    }
+    let mut untried = addresses.iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut first_error = None;
+    loop {
+        attempts.extend(untried.next().map(dial_one));
+        match tokio::time::timeout(HEAD_START, attempts.next()).await {
+            Ok(Some(Ok(socket))) => return Ok(socket),
+            Ok(Some(Err(error))) => first_error = first_error.or(Some(error)),
+            Ok(None) => return Err(first_error.unwrap_or(io::ErrorKind::AddrNotAvailable.into())),
+            Err(_still_waiting) => {}
+        }
+    }
+}
+
+async fn dial_one(address: &Address) -> io::Result<Socket> {
+    match address {
+        Address::Ip(address) => {
+            let stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            Ok(stream.into())
+        }
+        Address::Unix(path) => UnixStream::connect(kernel_path(path)).await.map(Socket::from),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dead_address_gives_way_to_the_next() {
+        let dead = TcpSocket::new_v4().unwrap();
+        dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let live = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let [dead, live_address] =
+            [dead.local_addr(), live.local_addr()].map(|address| Address::Ip(address.unwrap()));
+
+        let socket = dial(&[dead.clone(), live_address]).await.unwrap();
+        assert_eq!(socket.local_address(), Some(live.accept().await.unwrap().1));
+
+        let error = dial(&[dead.clone(), dead]).await.err().unwrap();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
+    }
+}

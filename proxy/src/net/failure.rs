@@ -1,0 +1,136 @@
+//! Why a call failed. One value feeds the log line, the response flag and `Proxy-Status`.
+
+use std::{borrow::Cow, error::Error, fmt, io};
+
+use crate::config::Name;
+
+/// Boxed, so that a `Result` on the hot path stays small.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    cause: Cause,
+    detail: Cow<'static, str>,
+    service: Option<Name>,
+    endpoint: Option<Name>,
+}
+
+macro_rules! causes {
+    ($($(#[$doc:meta])* $cause:ident = $name:literal, $flag:literal, $proxy_error:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Cause {
+            $($(#[$doc])* $cause,)*
+        }
+
+        impl Cause {
+            /// How logs name it.
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Self::$cause => $name,)* }
+            }
+
+            /// Envoy's response flag.
+            pub(crate) fn flag(self) -> &'static str {
+                match self { $(Self::$cause => $flag,)* }
+            }
+
+            /// The error type of RFC 9209.
+            pub(crate) fn proxy_error(self) -> &'static str {
+                match self { $(Self::$cause => $proxy_error,)* }
+            }
+        }
+    };
+}
+
+causes! {
+    NoChain = "no_chain", "NR", "destination_not_found";
+    NoRoute = "no_route", "NR", "destination_not_found";
+    /// Standalone, a destination that no resource declares.
+    Undeclared = "undeclared", "NR", "http_request_denied";
+    /// The chain or route was rejected, or waits for something that it names.
+    Misconfigured = "misconfigured", "NR", "proxy_configuration_error";
+    NoCluster = "no_cluster", "NC", "proxy_configuration_error";
+    ServiceRemoved = "service_removed", "-", "destination_not_found";
+    Denied = "denied", "-", "http_request_denied";
+    CallerTls = "caller_tls", "-", "http_request_denied";
+    CallerTimeout = "caller_timeout", "-", "http_request_error";
+    CallerClosed = "caller_closed", "DC", "http_request_error";
+    BadRequest = "bad_request", "DPE", "http_request_error";
+    Overloaded = "overloaded", "UO", "connection_limit_reached";
+    NoEndpoint = "no_endpoint", "UH", "destination_unavailable";
+    DnsError = "dns_error", "UH", "dns_error";
+    DnsTimeout = "dns_timeout", "UH", "dns_timeout";
+    ConnectRefused = "connect_refused", "UF", "connection_refused";
+    ConnectTimeout = "connect_timeout", "UF", "connection_timeout";
+    ConnectFailed = "connect_failed", "UF", "destination_ip_unroutable";
+    TlsCertificate = "tls_certificate", "UF", "tls_certificate_error";
+    TlsAlert = "tls_alert", "UF", "tls_alert_received";
+    TlsProtocol = "tls_protocol", "UF", "tls_protocol_error";
+    OriginClosed = "origin_closed", "UC", "connection_terminated";
+    OriginReset = "origin_reset", "UR", "connection_terminated";
+    OriginProtocol = "origin_protocol", "UPE", "http_protocol_error";
+    ResponseTimeout = "response_timeout", "UT", "http_response_timeout";
+    IdleTimeout = "idle_timeout", "SI", "connection_read_timeout";
+    DurationTimeout = "duration_timeout", "DT", "http_response_timeout";
+}
+
+impl Failure {
+    #[cold]
+    pub(crate) fn new(cause: Cause, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self(Box::new(Details { cause, detail: detail.into(), service: None, endpoint: None }))
+    }
+
+    /// A failure whose detail is an error and all of its sources.
+    pub(crate) fn from_error(cause: Cause, error: &dyn Error) -> Self {
+        let mut detail = error.to_string();
+        for source in std::iter::successors(error.source(), |&error| error.source()) {
+            detail = format!("{detail}: {source}");
+        }
+        Self::new(cause, detail)
+    }
+
+    pub(crate) fn connecting(error: &io::Error) -> Self {
+        let cause = match error.kind() {
+            io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => Cause::ConnectRefused,
+            io::ErrorKind::TimedOut => Cause::ConnectTimeout,
+            _ => Cause::ConnectFailed,
+        };
+        Self::from_error(cause, error)
+    }
+
+    /// Names the service that was being called.
+    pub(crate) fn of(mut self, service: &Name) -> Self {
+        self.0.service = Some(service.clone());
+        self
+    }
+
+    /// Names the endpoint that was being called.
+    pub(crate) fn at(mut self, endpoint: &Name) -> Self {
+        self.0.endpoint = Some(endpoint.clone());
+        self
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        self.0.cause
+    }
+
+    pub(crate) fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
+    pub(crate) fn service(&self) -> Option<&Name> {
+        self.0.service.as_ref()
+    }
+
+    pub(crate) fn endpoint(&self) -> Option<&str> {
+        self.0.endpoint.as_deref()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.cause().name(), self.detail())
+    }
+}
+
+impl Error for Failure {}

@@ -1,0 +1,72 @@
+//! The head of an HTTP request, in one form whichever version carried it.
+
+use std::borrow::Cow;
+
+use http::{
+    HeaderMap, Method,
+    header::CONTENT_TYPE,
+    uri::{Authority, PathAndQuery},
+};
+
+use crate::config::{Field, HeaderMatch};
+
+#[derive(Clone)]
+pub(crate) struct Head {
+    pub method: Method,
+    pub https: bool,
+    /// This is what counts: a `Host` among the headers is overwritten with it.
+    pub authority: Authority,
+    pub target: PathAndQuery,
+    pub headers: HeaderMap,
+}
+
+impl Head {
+    pub(crate) fn without_headers(&self) -> Self {
+        let (method, authority, target) =
+            (self.method.clone(), self.authority.clone(), self.target.clone());
+        Self { method, https: self.https, authority, target, headers: HeaderMap::new() }
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.https { "https" } else { "http" }
+    }
+
+    /// Repeated headers are joined by commas.
+    pub(crate) fn field(&self, field: &Field) -> Option<Cow<'_, [u8]>> {
+        let pseudo = match field {
+            Field::Method => self.method.as_str(),
+            Field::Scheme => self.scheme(),
+            Field::Authority => self.authority.as_str(),
+            Field::Path => self.target.as_str(),
+            Field::Header(name) => {
+                let values = self.headers.get_all(name).into_iter();
+                let values = values.map(|value| Cow::Borrowed(value.as_bytes()));
+                return values.reduce(|joined, next| [&*joined, &*next].join(&b',').into());
+            }
+        };
+        Some(pseudo.as_bytes().into())
+    }
+
+    pub(crate) fn satisfies(&self, test: &HeaderMatch) -> bool {
+        test.matches(self.field(&test.field).as_deref())
+    }
+
+    pub(crate) fn is_grpc(&self) -> bool {
+        let subtype = self
+            .headers
+            .get(CONTENT_TYPE)
+            .and_then(|kind| kind.as_bytes().strip_prefix(b"application/grpc"));
+        matches!(subtype, Some([] | [b'+', ..]))
+    }
+
+    #[cfg(any(test, feature = "microbench"))]
+    pub(crate) fn get(authority: &'static str, target: &'static str) -> Self {
+        Self {
+            method: Method::GET,
+            https: false,
+            authority: Authority::from_static(authority),
+            target: PathAndQuery::from_static(target),
+            headers: HeaderMap::new(),
+        }
+    }
+}

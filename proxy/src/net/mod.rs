@@ -1,0 +1,36 @@
+//! Sockets, and what is done to a stream of bytes whatever protocol it carries.
+
+mod alarm;
+mod bind;
+mod coalesce;
+mod dial;
+mod failure;
+mod head;
+pub(crate) mod hello;
+pub(crate) mod http_limits;
+mod pipe;
+mod relay;
+mod socket;
+mod tether;
+
+pub(crate) use self::{
+    alarm::Alarm,
+    bind::{Acceptor, Bound},
+    coalesce::Coalesced,
+    dial::dial,
+    failure::{Cause, Failure},
+    head::Head,
+    relay::{Broken, Duplex, Relay},
+    socket::{Detached, Socket},
+    tether::Tether,
+};
+
+/// Runs hyper's background tasks on the current thread.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalExecutor;
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
+}

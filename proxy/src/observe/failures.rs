@@ -1,0 +1,93 @@
+//! One log line for each failed call, at a bounded rate.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    config::Name,
+    net::{Cause, Failure},
+};
+
+/// Lines in a second from one worker. The first limit keeps one failing service from hiding others.
+const PER_SERVICE_AND_CAUSE: u32 = 10;
+const IN_ALL: u32 = 200;
+
+thread_local! {
+    static BUDGET: RefCell<Budget> = RefCell::new(Budget::new(Instant::now()));
+}
+
+/// `scope` is the listener or chain, which stands in for a service that was not yet known.
+pub(crate) fn log_failure(scope: &Name, caller: &dyn Display, failure: &Failure) {
+    let service = failure.service().unwrap_or(scope);
+    let cause = failure.cause();
+    // Health probes and cancelled calls end this way all day.
+    if cause == Cause::CallerClosed {
+        return tracing::debug!(?service, caller = caller.to_string(), "{:?}", failure.detail());
+    }
+    let Some(skipped) =
+        BUDGET.with_borrow_mut(|budget| budget.spend(service, cause, Instant::now()))
+    else {
+        return;
+    };
+    // Strings are quoted and escaped, so a peer's text cannot forge a field or a line.
+    tracing::warn!(
+        service = &**service,
+        caller = caller.to_string(),
+        endpoint = failure.endpoint().unwrap_or("-"),
+        cause = %cause.name(),
+        flag = %cause.flag(),
+        detail = failure.detail(),
+        lines_skipped = (skipped > 0).then_some(skipped),
+        "call failed"
+    );
+}
+
+struct Budget {
+    since: Instant,
+    spent: HashMap<(Name, Cause), u32>,
+    total: u32,
+    skipped: u64,
+}
+
+impl Budget {
+    fn new(since: Instant) -> Self {
+        Self { since, spent: HashMap::new(), total: 0, skipped: 0 }
+    }
+
+    /// If a line may be written, how many were skipped since the last one.
+    fn spend(&mut self, service: &Name, cause: Cause, now: Instant) -> Option<u64> {
+        if now - self.since >= Duration::from_secs(1) {
+            *self = Self { skipped: self.skipped, ..Self::new(now) };
+        }
+        if self.total < IN_ALL {
+            let spent = self.spent.entry((service.clone(), cause)).or_default();
+            if *spent < PER_SERVICE_AND_CAUSE {
+                *spent += 1;
+                self.total += 1;
+                return Some(std::mem::take(&mut self.skipped));
+            }
+        }
+        self.skipped += 1;
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_from_one_service_leaves_room_for_another_and_is_owned_up_to() {
+        let start = Instant::now();
+        let mut budget = Budget::new(start);
+        let (loud, quiet) = ("loud".into(), "quiet".into());
+        let written = (0..1000).filter_map(|_| budget.spend(&loud, Cause::Denied, start)).count();
+        assert_eq!(written, 10);
+        assert_eq!(budget.spend(&quiet, Cause::Denied, start), Some(990));
+        assert_eq!(budget.spend(&loud, Cause::Denied, start + Duration::from_secs(1)), Some(0));
+    }
+}

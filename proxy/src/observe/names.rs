@@ -1,0 +1,166 @@
+//! The stats that are kept, under Envoy's names.
+
+use http::StatusCode;
+
+use super::stats::{Counter, Gauge, Group, Histogram, Reading, group};
+
+group! {
+    /// Under `listener.<name>`.
+    ListenerStats {
+        downstream_cx_total: Counter,
+        downstream_cx_active: Gauge,
+        downstream_cx_destroy: Counter,
+        downstream_cx_length_ms: Histogram,
+        downstream_cx_transport_socket_connect_timeout: Counter,
+        downstream_pre_cx_timeout: Counter,
+        no_filter_chain_match: Counter,
+        ssl_handshake as "ssl.handshake": Counter,
+        ssl_session_reused as "ssl.session_reused": Counter,
+        ssl_connection_error as "ssl.connection_error": Counter,
+    }
+}
+
+group! {
+    /// Under `tcp.<name>`.
+    TcpStats {
+        downstream_cx_total: Counter,
+        downstream_cx_no_route: Counter,
+        downstream_cx_rx_bytes_total: Counter,
+        downstream_cx_tx_bytes_total: Counter,
+        idle_timeout: Counter,
+        max_downstream_connection_duration: Counter,
+    }
+}
+
+group! {
+    /// Under `http.<name>`.
+    HttpStats {
+        downstream_cx_total: Counter,
+        downstream_cx_active: Gauge,
+        downstream_cx_destroy: Counter,
+        downstream_cx_http1_total: Counter,
+        downstream_cx_http2_total: Counter,
+        downstream_cx_idle_timeout: Counter,
+        downstream_cx_max_duration_reached: Counter,
+        downstream_cx_protocol_error: Counter,
+        downstream_cx_rx_bytes_total: Counter,
+        downstream_cx_tx_bytes_total: Counter,
+        downstream_rq_total: Counter,
+        downstream_rq_active: Gauge,
+        downstream_rq_completed: Counter,
+        downstream_rq_2xx: Counter,
+        downstream_rq_3xx: Counter,
+        downstream_rq_4xx: Counter,
+        downstream_rq_5xx: Counter,
+        downstream_rq_header_timeout: Counter,
+        downstream_rq_idle_timeout: Counter,
+        downstream_rq_max_duration_reached: Counter,
+        downstream_rq_timeout: Counter,
+        downstream_rq_time: Histogram,
+        no_cluster: Counter,
+        no_route: Counter,
+    }
+}
+
+group! {
+    /// Under `cluster.<name>`.
+    ClusterStats {
+        membership_total: Gauge,
+        membership_healthy: Gauge,
+        update_attempt: Counter,
+        update_success: Counter,
+        update_failure: Counter,
+        upstream_cx_total: Counter,
+        upstream_cx_active: Gauge,
+        upstream_cx_destroy: Counter,
+        upstream_cx_http1_total: Counter,
+        upstream_cx_http2_total: Counter,
+        upstream_cx_connect_fail: Counter,
+        upstream_cx_connect_timeout: Counter,
+        upstream_cx_connect_ms: Histogram,
+        upstream_cx_idle_timeout: Counter,
+        upstream_cx_none_healthy: Counter,
+        upstream_cx_overflow: Counter,
+        upstream_cx_rx_bytes_total: Counter,
+        upstream_cx_tx_bytes_total: Counter,
+        upstream_rq_total: Counter,
+        upstream_rq_active: Gauge,
+        upstream_rq_completed: Counter,
+        upstream_rq_2xx: Counter,
+        upstream_rq_3xx: Counter,
+        upstream_rq_4xx: Counter,
+        upstream_rq_5xx: Counter,
+        upstream_rq_pending_total: Counter,
+        upstream_rq_pending_active: Gauge,
+        upstream_rq_pending_overflow: Counter,
+        upstream_rq_timeout: Counter,
+        upstream_rq_time: Histogram,
+        ssl_handshake as "ssl.handshake": Counter,
+        ssl_session_reused as "ssl.session_reused": Counter,
+    }
+}
+
+group! {
+    /// Under an RBAC filter's prefix.
+    RbacStats {
+        allowed: Counter,
+        denied: Counter,
+    }
+}
+
+group! {
+    /// Under an RBAC filter's shadow prefix.
+    ShadowRbacStats {
+        shadow_allowed: Counter,
+        shadow_denied: Counter,
+    }
+}
+
+group! {
+    /// Under `cluster_manager.cds` and `listener_manager.lds`.
+    UpdateStats {
+        update_success: Counter,
+        update_rejected: Counter,
+    }
+}
+
+group! {
+    /// Under `control_plane`.
+    ControlPlaneStats {
+        connected_state: Gauge,
+    }
+}
+
+impl HttpStats {
+    pub(crate) fn count_response(&self, status: StatusCode) {
+        self.downstream_rq_completed.inc();
+        let classes = [
+            &self.downstream_rq_2xx,
+            &self.downstream_rq_3xx,
+            &self.downstream_rq_4xx,
+            &self.downstream_rq_5xx,
+        ];
+        count_class(status, classes);
+    }
+}
+
+impl ClusterStats {
+    pub(crate) fn count_response(&self, status: StatusCode) {
+        self.upstream_rq_completed.inc();
+        let classes = [
+            &self.upstream_rq_2xx,
+            &self.upstream_rq_3xx,
+            &self.upstream_rq_4xx,
+            &self.upstream_rq_5xx,
+        ];
+        count_class(status, classes);
+    }
+}
+
+fn count_class(status: StatusCode, from_2xx: [&Counter; 4]) {
+    if let Some(class) =
+        usize::from(status.as_u16() / 100).checked_sub(2).and_then(|at| from_2xx.get(at))
+    {
+        class.inc();
+    }
+}

@@ -1,0 +1,137 @@
+//! Forwards a connection's bytes to an origin, unread.
+
+use std::{future::poll_fn, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{
+    config::{self, Labels},
+    net::{Alarm, Broken, Cause, Failure, Relay, Tether},
+    observe::{Stats, TcpStats},
+    tls::{self, Stream},
+    upstream::{Connection, Destinations, Host, Slot, Slots},
+};
+
+pub(crate) struct Service {
+    pub destinations: Destinations,
+    idle_timeout: Option<Duration>,
+    max_duration: Option<Duration>,
+    connect_attempts: u32,
+    stats: Stats<TcpStats>,
+}
+
+impl Service {
+    pub(crate) fn new(config: &config::Tcp, slots: &mut Slots) -> Self {
+        Self {
+            destinations: Destinations::new(&config.destinations, slots),
+            idle_timeout: config.idle_timeout,
+            max_duration: config.max_duration,
+            connect_attempts: config.connect_attempts,
+            stats: Stats::new(format!("tcp.{}", config.stat_name)),
+        }
+    }
+
+    /// `destination` is the one that [`Self::destinations`] chose for this connection.
+    pub(crate) async fn serve(
+        &self,
+        mut caller: Stream,
+        destination: (&Slot, &Labels),
+        tether: &Tether,
+    ) -> Result<(), Failure> {
+        self.stats.downstream_cx_total.inc();
+        let (host, mut origin) = Box::pin(self.connect(destination)).await?;
+        self.relay(&mut caller, &mut origin.io, &host, tether)
+            .await
+            .map_err(|failure| host.blame(failure))
+    }
+
+    async fn connect(
+        &self,
+        (slot, subset): (&Slot, &Labels),
+    ) -> Result<(Arc<Host>, Connection), Failure> {
+        let cluster = slot.get().inspect_err(|_| self.stats.downstream_cx_no_route.inc())?;
+        let mut attempts = 0;
+        loop {
+            let host = cluster.pick(subset).await?;
+            attempts += 1;
+            match host.connect(&[]).await {
+                Ok(connection) => return Ok((host, connection)),
+                Err(failure)
+                    if attempts >= self.connect_attempts
+                        || failure.cause() == Cause::Overloaded =>
+                {
+                    return Err(failure);
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn relay(
+        &self,
+        caller: &mut Stream,
+        origin: &mut Stream,
+        host: &Host,
+        tether: &Tether,
+    ) -> Result<(), Failure> {
+        let (mut relay, alarm, started) = (Relay::default(), Alarm::new(), Instant::now());
+        let mut moved = started;
+        self.enforce_deadlines(&alarm, started, moved)?;
+        poll_fn(|cx| {
+            while alarm.has_rung(cx) {
+                self.enforce_deadlines(&alarm, started, moved)?;
+            }
+            alarm.ring_by(tether.check(cx)?);
+
+            let before = relay.delivered();
+            let outcome = relay.poll(cx, caller, origin);
+            if relay.delivered() != before {
+                moved = Instant::now();
+                self.count_bytes(host, before, relay.delivered());
+            }
+            outcome.map_err(explain)
+        })
+        .await
+    }
+
+    fn enforce_deadlines(
+        &self,
+        alarm: &Alarm,
+        started: Instant,
+        moved: Instant,
+    ) -> Result<(), Failure> {
+        let now = Instant::now();
+        if let Some(limit) =
+            self.idle_timeout.filter(|limit| alarm.has_passed(Some(moved + *limit), now))
+        {
+            self.stats.idle_timeout.inc();
+            return Err(Failure::new(Cause::IdleTimeout, format!("no bytes moved for {limit:?}")));
+        }
+        if let Some(limit) =
+            self.max_duration.filter(|limit| alarm.has_passed(Some(started + *limit), now))
+        {
+            self.stats.max_downstream_connection_duration.inc();
+            return Err(Failure::new(
+                Cause::DurationTimeout,
+                format!("open for the limit of {limit:?}"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn count_bytes(&self, host: &Host, before: (u64, u64), after: (u64, u64)) {
+        let (up, down) = (after.0 - before.0, after.1 - before.1);
+        self.stats.downstream_cx_rx_bytes_total.add(up);
+        self.stats.downstream_cx_tx_bytes_total.add(down);
+        host.stats().upstream_cx_tx_bytes_total.add(up);
+        host.stats().upstream_cx_rx_bytes_total.add(down);
+    }
+}
+
+fn explain(broken: Broken) -> Failure {
+    match broken {
+        Broken::Caller(error) => Failure::from_error(Cause::CallerClosed, &error),
+        Broken::Origin(error) => tls::origin_failure(&error)
+            .unwrap_or_else(|| Failure::from_error(Cause::OriginReset, &error)),
+    }
+}

@@ -1,0 +1,27 @@
+//! TLS on rustls: key material, verification, handshakes, and the stream that results.
+
+mod alias;
+mod client;
+mod handshake;
+mod identity;
+mod material;
+mod peer;
+mod provider;
+mod server;
+mod stream;
+mod trust;
+mod verifier;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::{
+    client::{ClientContext, ClientSettings},
+    identity::Identity,
+    material::{Loaded, Material, SecretError, check_identity, check_roots},
+    peer::{Names, Peer},
+    server::{ServerContext, ServerSettings},
+    stream::Stream,
+    trust::Anchors,
+    verifier::{Verifier, origin_failure},
+};

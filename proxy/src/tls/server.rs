@@ -1,0 +1,114 @@
+//! Terminates callers' TLS.
+
+use std::{io, sync::Arc};
+
+use rustls::{
+    Connection, HandshakeKind, ServerConfig, ServerConnection, crypto::aws_lc_rs::Ticketer,
+    server::NoServerSessionStorage, sign::SingleCertAndKey,
+};
+use webpki::KeyUsage;
+
+use super::{
+    Identity, Loaded, Peer, SecretError, Stream, Verifier,
+    alias::Alias,
+    handshake,
+    provider::{provider, versions},
+    verifier::{Hook, Untrusted, describe},
+};
+use crate::{
+    config::TlsParameters,
+    net::{Cause, Failure, Socket},
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ServerSettings {
+    pub identity: Loaded<Identity>,
+    pub verifier: Option<Verifier>,
+    pub require_client_certificate: bool,
+    pub parameters: TlsParameters,
+    pub resumption: bool,
+}
+
+/// Each has ticket keys of its own, so a session resumes only where the same checks apply.
+pub(crate) struct ServerContext {
+    settings: ServerSettings,
+    config: Arc<ServerConfig>,
+}
+
+impl ServerContext {
+    pub(crate) fn new(settings: ServerSettings) -> Result<Self, SecretError> {
+        let builder = ServerConfig::builder_with_provider(provider(&settings.parameters))
+            .with_protocol_versions(&versions(&settings.parameters))?;
+        let builder = match (&settings.verifier, settings.require_client_certificate) {
+            (None, true) => return Err(SecretError::NoRoots),
+            (None, false) => builder.with_no_client_auth(),
+            (verifier, mandatory) => builder.with_client_cert_verifier(Arc::new(Hook {
+                verifier: verifier.clone(),
+                mandatory,
+            })),
+        };
+        let identity = SingleCertAndKey::from(settings.identity.as_server());
+        let mut config = builder.with_cert_resolver(Arc::new(identity));
+        config.alpn_protocols =
+            settings.parameters.alpn.iter().map(|id| id.clone().into()).collect();
+        config.ignore_client_order = true;
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        // Envoy, the usual caller, keeps only one ticket.
+        config.send_tls13_tickets = usize::from(settings.resumption);
+        if settings.resumption {
+            config.ticketer = Ticketer::new()?;
+        }
+        Ok(Self { settings, config: Arc::new(config) })
+    }
+
+    /// `server_name` is the one in the hello that `socket` is about to yield.
+    pub(crate) async fn accept(
+        &self,
+        mut socket: Socket,
+        server_name: Option<&[u8]>,
+    ) -> Result<(Stream, Option<Peer>), Failure> {
+        let connection = ServerConnection::new(self.config.clone());
+        let mut connection = Connection::from(connection.map_err(|error| refusal(&error))?);
+        let alias = server_name.and_then(Alias::for_accepting);
+        handshake::complete(&mut socket, &mut connection, alias)
+            .await
+            .map_err(handshake_failure)?;
+
+        let peer = connection.peer_certificates().and_then(Peer::new);
+        // Resumption skips the verifier, and the certificate may have expired since it ran.
+        if connection.handshake_kind() == Some(HandshakeKind::Resumed) {
+            self.trusts(peer.as_ref())?;
+        }
+        Ok((Stream::secured(socket, connection), peer))
+    }
+
+    /// Whether a caller would have been let in by this context when it connected. Judging by that
+    /// time means that a certificate's expiry alone cuts no connection.
+    pub(crate) fn trusts(&self, peer: Option<&Peer>) -> Result<(), Failure> {
+        let verdict = match (&self.settings.verifier, peer) {
+            (Some(verifier), Some(peer)) => {
+                verifier.verify(&peer.chain, KeyUsage::client_auth(), peer.verified_at)
+            }
+            (Some(_), None) if self.settings.require_client_certificate => Err(Untrusted::Absent),
+            _ => Ok(()),
+        };
+        verdict.map_err(|reason| refusal(&reason.into()))
+    }
+
+    pub(crate) fn trusts_the_same_as(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.settings, &other.settings);
+        ours.verifier == theirs.verifier
+            && ours.require_client_certificate == theirs.require_client_certificate
+    }
+}
+
+fn refusal(error: &rustls::Error) -> Failure {
+    Failure::new(Cause::CallerTls, describe(error))
+}
+
+fn handshake_failure(error: io::Error) -> Failure {
+    match error.downcast::<rustls::Error>() {
+        Ok(error) => refusal(&error),
+        Err(error) => Failure::from_error(Cause::CallerClosed, &error),
+    }
+}

@@ -1,0 +1,125 @@
+//! Trust stores: whether a certificate chain leads to a CA that may vouch for it.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use bytes::Bytes;
+use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
+use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::{
+    SecretError, identity::certificates, peer::Names, provider::FULL, verifier::Untrusted,
+};
+
+pub(crate) enum Anchors {
+    Bundle(Store),
+    /// By trust domain.
+    Spiffe(BTreeMap<String, Store>),
+}
+
+impl Anchors {
+    pub(super) fn system() -> Result<Self, SecretError> {
+        let store = Store::new(rustls_native_certs::load_native_certs().certs);
+        store.map(Self::Bundle).map_err(|_| SecretError::NoSystemRoots)
+    }
+
+    pub(super) fn bundle(pem: &[u8]) -> Result<Self, SecretError> {
+        Store::parse(pem).map(Self::Bundle)
+    }
+
+    pub(super) fn spiffe(domains: &[(&str, Bytes)]) -> Result<Self, SecretError> {
+        let stores =
+            domains.iter().map(|(domain, pem)| Ok(((*domain).to_owned(), Store::parse(pem)?)));
+        stores.collect::<Result<_, _>>().map(Self::Spiffe)
+    }
+
+    pub(super) fn verify(&self, chain: &Chain<'_>, names: &Names) -> Result<(), Untrusted> {
+        match self {
+            // A CA certificate that is itself trusted may be the leaf, as Kuma's control plane's is.
+            Self::Bundle(store) => {
+                store.verify_listed(chain).unwrap_or_else(|| store.verify(chain))
+            }
+            Self::Spiffe(stores) => {
+                let domain = trust_domain(names).ok_or(Untrusted::NoSpiffeId)?;
+                let store =
+                    stores.get(domain).ok_or_else(|| Untrusted::Domain(domain.to_owned()))?;
+                store.verify(chain)
+            }
+        }
+    }
+}
+
+/// `None` unless all SPIFFE IDs agree: access rules look at each, and one domain's CA must not be
+/// able to vouch for another's.
+fn trust_domain(names: &Names) -> Option<&str> {
+    let mut domains = names.uris.iter().filter_map(|uri| {
+        let (scheme, rest) = uri.split_once("://")?;
+        scheme.eq_ignore_ascii_case("spiffe").then(|| rest.split('/').next())?
+    });
+    let first = domains.next()?;
+    domains.all(|other| other == first).then_some(first)
+}
+
+/// A peer's certificates, and the use and time for which they are judged.
+pub(super) struct Chain<'a> {
+    pub leaf: &'a CertificateDer<'a>,
+    pub intermediates: &'a [CertificateDer<'a>],
+    pub usage: KeyUsage,
+    pub at: UnixTime,
+}
+
+pub(crate) struct Store {
+    anchors: Vec<TrustAnchor<'static>>,
+    /// For each anchor, its certificate and when that is valid, which webpki does not look at.
+    sources: Vec<(CertificateDer<'static>, RangeInclusive<i64>)>,
+}
+
+impl Store {
+    fn parse(pem: &[u8]) -> Result<Self, SecretError> {
+        Self::new(certificates(pem).ok_or(SecretError::NoCertificate)?)
+    }
+
+    /// Passes over what cannot be parsed: system bundles hold a few ancient certificates.
+    fn new(certificates: Vec<CertificateDer<'static>>) -> Result<Self, SecretError> {
+        let usable = certificates.into_iter().filter_map(|der| {
+            let anchor = webpki::anchor_from_trusted_cert(&der).ok()?.to_owned();
+            let validity = X509Certificate::from_der(&der).ok()?.1.validity().clone();
+            Some((anchor, (der, validity.not_before.timestamp()..=validity.not_after.timestamp())))
+        });
+        let (anchors, sources): (Vec<_>, _) = usable.unzip();
+        if anchors.is_empty() {
+            return Err(SecretError::BadCertificate);
+        }
+        Ok(Self { anchors, sources })
+    }
+
+    /// `None` if the leaf is not itself in the store.
+    fn verify_listed(&self, chain: &Chain<'_>) -> Option<Result<(), Untrusted>> {
+        let (_, validity) = self.sources.iter().find(|(der, _)| der == chain.leaf)?;
+        Some(is_within(validity, chain.at).then_some(()).ok_or(Untrusted::Expired))
+    }
+
+    fn verify(&self, chain: &Chain<'_>) -> Result<(), Untrusted> {
+        let anchor_is_current = |path: &VerifiedPath<'_>| {
+            let mut sources = self.anchors.iter().zip(&self.sources);
+            let current = sources.any(|(anchor, (_, validity))| {
+                std::ptr::eq(anchor, path.anchor()) && is_within(validity, chain.at)
+            });
+            current.then_some(()).ok_or(webpki::Error::InvalidCertValidity)
+        };
+        EndEntityCert::try_from(chain.leaf)?.verify_for_usage(
+            FULL.signature_verification_algorithms.all,
+            &self.anchors,
+            chain.intermediates,
+            chain.at,
+            chain.usage,
+            None,
+            Some(&anchor_is_current),
+        )?;
+        Ok(())
+    }
+}
+
+fn is_within(validity: &RangeInclusive<i64>, at: UnixTime) -> bool {
+    i64::try_from(at.as_secs()).is_ok_and(|at| validity.contains(&at))
+}

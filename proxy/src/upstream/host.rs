@@ -1,0 +1,165 @@
+//! One place to dial, and opening a connection to it.
+
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use http::uri::Authority;
+use tokio::time::{Instant, timeout};
+
+use super::breakers::{Breakers, Permit, Resource};
+use crate::{
+    config::{Address, Keepalive, Name, UpstreamHttp},
+    net::{Cause, Failure, dial},
+    observe::{ClusterStats, Meter, Metered, Stats},
+    tls::{self, ClientContext, Stream},
+};
+
+/// Pools are kept for each host. A host belongs to one cluster and has one TLS context, so a
+/// connection is never reused for another service or identity.
+pub(crate) struct Host {
+    /// How logs name it.
+    pub(super) label: Name,
+    /// What `Host` becomes when a route rewrites it to the endpoint's name.
+    pub hostname: Option<Authority>,
+    /// In order of preference. Those of a logical DNS host change.
+    pub(super) addresses: ArcSwap<Vec<Address>>,
+    pub(super) link: Arc<Link>,
+}
+
+/// How hosts are reached. While it is unchanged, they keep their connections.
+pub(super) struct Link {
+    pub cluster: Name,
+    pub tls: Option<ClientContext>,
+    pub connect_timeout: Duration,
+    pub keepalive: Option<Keepalive>,
+    pub http: UpstreamHttp,
+    pub stats: Stats<ClusterStats>,
+    pub breakers: Arc<Breakers>,
+}
+
+pub(crate) type Connection = Metered<Stream, Lease>;
+
+impl Host {
+    /// Opens a connection that no pool keeps, unless the cluster is at its limit.
+    pub(crate) async fn connect(&self, protocols: &[&str]) -> Result<Connection, Failure> {
+        let permit = self.link.breakers.try_take(Resource::Connection).ok_or_else(|| {
+            self.link.stats.upstream_cx_overflow.inc();
+            self.overloaded(Resource::Connection, "connections")
+        })?;
+        self.connect_with(permit, protocols).await
+    }
+
+    pub(super) async fn connect_with(
+        &self,
+        permit: Permit,
+        protocols: &[&str],
+    ) -> Result<Connection, Failure> {
+        let Link { stats, connect_timeout, .. } = &*self.link;
+        let (lease, started) = (Lease::new(permit, stats.clone()), Instant::now());
+        let mut stage = "TCP";
+        let failure = match timeout(*connect_timeout, self.open(protocols, &mut stage)).await {
+            Ok(Ok(stream)) => {
+                stats.upstream_cx_connect_ms.record(started.elapsed());
+                return Ok(Metered { io: stream, meter: lease });
+            }
+            Ok(Err(failure)) => failure,
+            Err(_elapsed) => {
+                stats.upstream_cx_connect_timeout.inc();
+                Failure::new(
+                    Cause::ConnectTimeout,
+                    format!("no {stage} handshake within {connect_timeout:?}"),
+                )
+            }
+        };
+        stats.upstream_cx_connect_fail.inc();
+        Err(self.blame(failure))
+    }
+
+    async fn open(&self, protocols: &[&str], stage: &mut &str) -> Result<Stream, Failure> {
+        let Link { tls, keepalive, stats, .. } = &*self.link;
+        loop {
+            let socket = dial(&self.addresses.load_full())
+                .await
+                .map_err(|error| Failure::connecting(&error))?;
+            if let Some(keepalive) = keepalive {
+                socket.set_keepalive(*keepalive).map_err(|error| Failure::connecting(&error))?;
+            }
+            let Some(tls) = tls else { return Ok(Stream::plain(socket)) };
+            *stage = "TLS";
+            if let Some(stream) = tls.connect(socket, protocols).await? {
+                stats.ssl_handshake.inc();
+                stats.ssl_session_reused.add(stream.is_resumed().into());
+                return Ok(stream);
+            }
+        }
+    }
+
+    pub(crate) fn uses_tls(&self) -> bool {
+        self.link.tls.is_some()
+    }
+
+    pub(crate) fn http(&self) -> &UpstreamHttp {
+        &self.link.http
+    }
+
+    pub(crate) fn stats(&self) -> &ClusterStats {
+        &self.link.stats
+    }
+
+    /// Names this host and its cluster in a failure.
+    pub(crate) fn blame(&self, failure: Failure) -> Failure {
+        self.stats().upstream_rq_timeout.add((failure.cause() == Cause::ResponseTimeout).into());
+        failure.of(&self.link.cluster).at(&self.label)
+    }
+
+    pub(super) fn overloaded(&self, resource: Resource, what: &str) -> Failure {
+        let limit = self.link.breakers.limit(resource);
+        self.blame(Failure::new(
+            Cause::Overloaded,
+            format!("the circuit breaker's limit of {limit} {what} is reached"),
+        ))
+    }
+}
+
+/// A connection's place in its cluster's counts.
+pub(crate) struct Lease {
+    stats: Stats<ClusterStats>,
+    /// hyper reports a TLS error as a closed connection, or not to the request at all.
+    pub(super) tls_failure: Arc<OnceLock<Failure>>,
+    _permit: Permit,
+}
+
+impl Lease {
+    fn new(permit: Permit, stats: Stats<ClusterStats>) -> Self {
+        stats.upstream_cx_total.inc();
+        stats.upstream_cx_active.inc();
+        Self { stats, tls_failure: Arc::default(), _permit: permit }
+    }
+}
+
+impl Meter for Lease {
+    fn received(&self, data: &[u8]) {
+        self.stats.upstream_cx_rx_bytes_total.add(data.len() as u64);
+    }
+
+    fn sent(&self, len: usize) {
+        self.stats.upstream_cx_tx_bytes_total.add(len as u64);
+    }
+
+    fn read_failed(&self, error: &io::Error) {
+        if let Some(failure) = tls::origin_failure(error) {
+            self.tls_failure.get_or_init(|| failure);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.stats.upstream_cx_active.dec();
+        self.stats.upstream_cx_destroy.inc();
+    }
+}

@@ -1,0 +1,246 @@
+//! HTTP connections to an origin, each driven by a task of its own.
+
+use std::{
+    cell::{Cell, RefCell},
+    error::Error,
+    future::poll_fn,
+    pin::pin,
+    rc::Rc,
+    sync::{Arc, OnceLock},
+};
+
+use http::{Request, Response};
+use hyper::{
+    body::Incoming,
+    client::conn::{TrySendError, http1, http2},
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{sync::Notify, task::spawn_local, time::Instant};
+
+use super::Upload;
+use crate::{
+    config::UpstreamHttp,
+    net::{Cause, Coalesced, Failure, LocalExecutor, http_limits},
+    upstream::{Connection, Host},
+};
+
+/// The least that RFC 9113 advises a server to allow, and so what is assumed until it says.
+const ASSUMED_STREAMS: u32 = 100;
+
+/// The right to send one request.
+pub(super) enum Channel {
+    Http1(Box<Http1>),
+    Http2(StreamSlot),
+}
+
+pub(super) struct Http1 {
+    pub sender: http1::SendRequest<Upload>,
+    pub life: Life,
+}
+
+pub(super) struct Http2 {
+    sender: RefCell<http2::SendRequest<Upload>>,
+    pub life: Life,
+    streams: Cell<u32>,
+    /// The lower of the origin's limit and ours.
+    max_streams: Rc<Cell<u32>>,
+    /// Told when a full connection has room again.
+    vacancy: Rc<Notify>,
+    /// Set when a request finds that the origin is closing it.
+    going_away: Cell<bool>,
+}
+
+/// One of an HTTP/2 connection's concurrent streams.
+pub(super) struct StreamSlot {
+    connection: Rc<Http2>,
+    reused: bool,
+}
+
+/// How much use a connection has had.
+pub(super) struct Life {
+    opened: Instant,
+    pub idle_since: Cell<Instant>,
+    requests: Cell<u32>,
+    tls_failure: Arc<OnceLock<Failure>>,
+}
+
+pub(super) struct SendError {
+    pub failure: Failure,
+    /// The request, if none of it was written.
+    pub unsent: Option<Box<Request<Upload>>>,
+}
+
+impl Channel {
+    pub(super) fn is_http2(&self) -> bool {
+        matches!(self, Self::Http2(_))
+    }
+
+    pub(super) fn is_reused(&self) -> bool {
+        match self {
+            Self::Http1(connection) => connection.life.requests.get() > 1,
+            Self::Http2(slot) => slot.reused,
+        }
+    }
+
+    pub(super) async fn send(
+        &mut self,
+        request: Request<Upload>,
+    ) -> Result<Response<Incoming>, SendError> {
+        match self {
+            Self::Http1(connection) => {
+                let response = connection.sender.try_send_request(request).await;
+                response.map_err(|error| connection.life.explain(error))
+            }
+            Self::Http2(StreamSlot { connection, .. }) => {
+                let response = connection.sender.borrow_mut().try_send_request(request);
+                response.await.map_err(|error| {
+                    let ours = error.error().is_user();
+                    let error = connection.life.explain(error);
+                    connection.going_away.update(|was| {
+                        was || (!ours && error.failure.cause() == Cause::OriginClosed)
+                    });
+                    error
+                })
+            }
+        }
+    }
+}
+
+impl Http1 {
+    pub(super) async fn start(connection: Connection, host: &Host) -> Result<Box<Self>, Failure> {
+        host.stats().upstream_cx_http1_total.inc();
+        let (life, options) = (Life::new(&connection), host.http());
+        let mut builder = http1::Builder::new();
+        builder
+            .max_header_size(options.max_response_head_bytes as usize)
+            .max_buf_size(http_limits::http1_buffer(options.max_response_head_bytes));
+        if let Some(count) = http_limits::http1_headers(options.max_response_headers) {
+            builder.max_headers(count);
+        }
+        let (sender, driver) =
+            builder.handshake(TokioIo::new(connection)).await.map_err(|error| classify(&error))?;
+        spawn_local(driver);
+        Ok(Box::new(Self { sender, life }))
+    }
+
+    pub(super) fn claim(self: Box<Self>) -> Channel {
+        self.life.count_request();
+        Channel::Http1(self)
+    }
+}
+
+impl Http2 {
+    pub(super) async fn start(
+        connection: Connection,
+        host: &Host,
+        vacancy: Rc<Notify>,
+    ) -> Result<Rc<Self>, Failure> {
+        host.stats().upstream_cx_http2_total.inc();
+        let (life, options) = (Life::new(&connection), host.http());
+        let mut builder = http2::Builder::new(LocalExecutor);
+        builder
+            .initial_stream_window_size(options.http2.stream_window)
+            .initial_connection_window_size(options.http2.connection_window)
+            .initial_max_send_streams(ASSUMED_STREAMS as usize)
+            .max_header_list_size(http_limits::http2_header_list(
+                options.max_response_head_bytes,
+                options.max_response_headers,
+            ));
+        if let Some(keepalive) = options.http2.keepalive {
+            builder
+                .timer(TokioTimer::new())
+                .keep_alive_interval(keepalive.interval)
+                .keep_alive_timeout(keepalive.timeout)
+                .keep_alive_while_idle(true);
+        }
+        let io = TokioIo::new(Coalesced::new(connection));
+        let (sender, driver) = builder.handshake(io).await.map_err(|error| classify(&error))?;
+
+        let ours = options.http2.max_streams;
+        let max_streams = Rc::new(Cell::new(ours.min(ASSUMED_STREAMS)));
+        let reported = max_streams.clone();
+        spawn_local(async move {
+            let mut driver = pin!(driver);
+            poll_fn(|cx| {
+                reported.set(
+                    driver
+                        .current_max_send_streams()
+                        .try_into()
+                        .map_or(ours, |theirs| ours.min(theirs)),
+                );
+                driver.as_mut().poll(cx)
+            })
+            .await
+        });
+        let (streams, going_away) = Default::default();
+        Ok(Rc::new(Self { sender: sender.into(), life, streams, max_streams, vacancy, going_away }))
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.streams.get() < self.max_streams.get()
+    }
+
+    pub(super) fn claim(self: &Rc<Self>) -> Channel {
+        self.streams.update(|streams| streams + 1);
+        let reused = self.life.requests.get() > 0;
+        self.life.count_request();
+        Channel::Http2(StreamSlot { connection: self.clone(), reused })
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.going_away.get() || self.sender.borrow().is_closed()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.streams.get() == 0
+    }
+}
+
+impl Drop for StreamSlot {
+    fn drop(&mut self) {
+        let connection = &self.connection;
+        if !connection.has_room() {
+            connection.vacancy.notify_waiters();
+        }
+        connection.streams.update(|streams| streams - 1);
+        if connection.is_idle() {
+            connection.life.idle_since.set(Instant::now());
+        }
+    }
+}
+
+impl Life {
+    fn new(connection: &Connection) -> Self {
+        let (now, tls_failure) = (Instant::now(), connection.meter.tls_failure.clone());
+        Self { opened: now, idle_since: Cell::new(now), requests: Cell::new(0), tls_failure }
+    }
+
+    fn count_request(&self) {
+        self.requests.update(|requests| requests.saturating_add(1));
+    }
+
+    /// Whether it has served as many requests, or for as long, as it may.
+    pub(super) fn is_spent(&self, options: &UpstreamHttp) -> bool {
+        options.max_requests_per_connection.is_some_and(|most| self.requests.get() >= most)
+            || options
+                .max_connection_duration
+                .is_some_and(|longest| self.opened.elapsed() >= longest)
+    }
+
+    fn explain(&self, mut error: TrySendError<Request<Upload>>) -> SendError {
+        let failure = self.tls_failure.get().cloned().unwrap_or_else(|| classify(error.error()));
+        SendError { failure, unsent: error.take_message().map(Box::new) }
+    }
+}
+
+pub(super) fn classify(error: &hyper::Error) -> Failure {
+    let http2 = error.source().and_then(|source| source.downcast_ref::<h2::Error>());
+    let cause = match http2.map(|error| (error, error.reason())) {
+        Some((_, None | Some(h2::Reason::REFUSED_STREAM))) => Cause::OriginClosed,
+        Some((error, _)) if error.is_library() => Cause::OriginProtocol,
+        Some((error, _)) if error.is_reset() => Cause::OriginReset,
+        None if error.is_parse() => Cause::OriginProtocol,
+        _ => Cause::OriginClosed,
+    };
+    Failure::from_error(cause, error)
+}

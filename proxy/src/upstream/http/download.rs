@@ -1,0 +1,143 @@
+//! A response on its way from the origin, and its hold on the connection.
+
+use std::{
+    pin::Pin,
+    rc::Rc,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{
+    Response, StatusCode,
+    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
+};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::Instant;
+
+use super::{
+    channel::{Channel, classify},
+    pool::Pool,
+};
+use crate::{
+    net::{Cause, Failure},
+    upstream::{
+        Host,
+        breakers::{Permit, Resource},
+    },
+};
+
+/// Dropping it before its end cancels the request, which closes an HTTP/1.1 connection.
+pub(crate) struct Download {
+    body: Incoming,
+    /// `None` once the body has ended.
+    hold: Option<(InFlight, Channel, Rc<Pool>)>,
+    trailers: bool,
+}
+
+impl Download {
+    pub(super) fn begin(
+        response: Response<Incoming>,
+        in_flight: InFlight,
+        channel: Channel,
+        pool: Rc<Pool>,
+    ) -> Result<Response<Self>, Failure> {
+        let options = in_flight.host.http();
+        if let Some(fault) = fault(&response, options.max_response_headers) {
+            return Err(Failure::new(Cause::OriginProtocol, fault));
+        }
+        in_flight.host.stats().count_response(response.status());
+        let trailers = options.http1_trailers || channel.is_http2();
+        let mut response =
+            response.map(|body| Self { body, hold: Some((in_flight, channel, pool)), trailers });
+        if response.body().body.is_end_stream() {
+            response.body_mut().finish();
+        }
+        Ok(response)
+    }
+
+    /// The host that the rest of the body is awaited from.
+    pub(crate) fn host(&self) -> Option<&Host> {
+        self.hold.as_ref().map(|(in_flight, ..)| &*in_flight.host)
+    }
+
+    fn finish(&mut self) {
+        if let Some((in_flight, channel, pool)) = self.hold.take() {
+            in_flight.host.stats().upstream_rq_time.record(in_flight.started.elapsed());
+            pool.give_back(channel);
+        }
+    }
+}
+
+/// What makes a response that hyper accepted unsafe to pass on.
+fn fault(response: &Response<Incoming>, max_headers: u32) -> Option<&'static str> {
+    let headers = response.headers();
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return Some("the origin switched protocols unasked");
+    }
+    if headers.len() > max_headers as usize {
+        return Some("the response has too many headers");
+    }
+    let mut codings = headers.get_all(TRANSFER_ENCODING).into_iter();
+    if !codings.next()?.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
+        return Some("the response has a transfer coding other than chunked");
+    }
+    headers
+        .contains_key(CONTENT_LENGTH)
+        .then_some("the response has both Transfer-Encoding and Content-Length")
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        if self.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx))
+            .transpose()
+            .map_err(|error| classify(&error))?;
+        if frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream() {
+            self.finish();
+        }
+        Poll::Ready(frame.filter(|frame| frame.is_data() || self.trailers).map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.hold.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A request's place in its cluster's counts.
+pub(super) struct InFlight {
+    host: Arc<Host>,
+    started: Instant,
+    _permit: Permit,
+}
+
+impl InFlight {
+    pub(super) fn new(host: &Arc<Host>) -> Result<Self, Failure> {
+        let stats = host.stats();
+        let permit = host.link.breakers.try_take(Resource::Request).ok_or_else(|| {
+            stats.upstream_rq_pending_overflow.inc();
+            host.overloaded(Resource::Request, "requests")
+        })?;
+        stats.upstream_rq_total.inc();
+        stats.upstream_rq_active.inc();
+        Ok(Self { host: host.clone(), started: Instant::now(), _permit: permit })
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.host.stats().upstream_rq_active.dec();
+    }
+}

@@ -1,0 +1,69 @@
+//! Sends a request to a host over a pooled HTTP/1.1 or HTTP/2 connection.
+
+mod channel;
+mod download;
+mod pool;
+mod pools;
+mod upload;
+mod wire;
+
+use std::sync::Arc;
+
+use http::{Response, Version};
+
+use self::{channel::SendError, download::InFlight, pool::Reuse};
+pub(crate) use self::{
+    download::Download,
+    upload::{Upload, UploadObserver},
+};
+use super::Host;
+use crate::{
+    config::UpstreamProtocol,
+    net::{Cause, Failure, Head},
+};
+
+/// `version` is the caller's. A request that meets a pooled connection as the origin closes it is
+/// sent once more, on a new one, if nothing was written or it is idempotent and has no body.
+pub(crate) async fn send(
+    host: &Arc<Host>,
+    head: Head,
+    body: Upload,
+    version: Version,
+) -> Result<Response<Download>, Failure> {
+    let protocol = match (host.http().protocol, version) {
+        (UpstreamProtocol::Downstream, Version::HTTP_2) => UpstreamProtocol::Http2,
+        (UpstreamProtocol::Downstream, _) => UpstreamProtocol::Http1,
+        (protocol, _) => protocol,
+    };
+    let pool = pools::of(host);
+    let (mut request, target) = wire::request(head, body);
+    let mut reuse = Reuse::Allowed;
+    loop {
+        let mut channel = match pool.reuse(protocol, reuse) {
+            Some(channel) => channel,
+            None => Box::pin(pool.obtain(host, protocol, reuse)).await?,
+        };
+        let in_flight = match InFlight::new(host) {
+            Ok(in_flight) => in_flight,
+            Err(overloaded) => {
+                pool.give_back(channel);
+                return Err(overloaded);
+            }
+        };
+        let may_be_stale = reuse == Reuse::Allowed && channel.is_reused();
+        let spare = may_be_stale.then(|| wire::replica(&request)).flatten();
+        target.shape(&mut request, channel.is_http2(), host.http());
+
+        let SendError { failure, unsent } = match channel.send(request).await {
+            Ok(response) => return Download::begin(response, in_flight, channel, pool),
+            Err(error) => error,
+        };
+        match unsent.map(|unsent| *unsent).or(spare) {
+            Some(again) if may_be_stale && failure.cause() == Cause::OriginClosed => {
+                request = again
+            }
+            _ => return Err(failure),
+        }
+        reuse = Reuse::Forbidden;
+    }
+}
