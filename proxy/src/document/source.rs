@@ -87,7 +87,7 @@ impl<'a> Document<'a> {
 
 /// Two slips that the parser takes for text, so that it stumbles only on what follows.
 fn likely_cause(text: &str, fault: Span) -> &'static str {
-    let mut lines = text.get(..fault.start).unwrap_or_default().lines().rev().take(2);
+    let mut lines = text.get(..fault.start).unwrap_or_default().lines().rev().take(3);
     let cause = |line: &str| match line {
         _ if line.contains('\u{a0}') => Some("; replace the no-break space on this line or above"),
         _ if line.trim_start().starts_with("//") => Some("; `//` does not start a comment"),
@@ -137,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_slip_on_the_line_before_is_named() {
-        for (text, cause) in [("a:\u{a0}1\nb: 2", "no-break space"), ("// a\nb: 2", "`//`")] {
+        for (text, cause) in [("a:\u{a0}1\nb: 2", "no-break space"), ("// a\n{\n\"b\": 2}", "`//`")]
+        {
             let finding = Source::from_text(Path::new("f"), text.to_owned()).err().unwrap();
             assert!(finding.diagnostic.message.contains(cause), "{finding}");
         }
