@@ -1,0 +1,41 @@
+//! What postern does and Envoy does not: its own commands, and where it is stricter or says more.
+
+mod check;
+mod dns;
+mod failures;
+mod gateway;
+mod instances;
+mod quickstart;
+mod stale_connections;
+mod strangers;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use postern_lab::{Lab, Program, kuma::With};
+use serde_json::{Value, json};
+
+async fn lab() -> Lab {
+    Lab::new(Program::postern(env!("CARGO_BIN_EXE_postern"))).await
+}
+
+/// The native resource for HTTP on `<name>.test:80`, with `spec` laid over it.
+fn service(name: &str, spec: Value) -> Value {
+    let defaults = json!({"hostname": format!("{name}.test"), "port": 80, "protocol": "http"});
+    json!({"type": "externalService", "metadata": {"name": name}, "spec": defaults.with(spec)})
+}
+
+/// Likewise, with one instance.
+fn service_at(name: &str, origin: SocketAddr, spec: Value) -> Value {
+    service(name, json!({"instances": [instance(origin)]}).with(spec))
+}
+
+fn instance(origin: SocketAddr) -> Value {
+    json!({"address": origin.ip().to_string(), "port": origin.port()})
+}
+
+fn examples() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples")
+}

@@ -1,0 +1,30 @@
+//! Behaviour that postern shares with Envoy, given the same bootstrap.
+
+mod balancing;
+mod bootstrap;
+mod breakers;
+mod chains;
+mod dns;
+mod framing;
+mod limits;
+mod messages;
+mod mtls;
+mod origination;
+mod pairings;
+mod passthrough;
+mod paths;
+mod pools;
+mod rbac;
+mod resumption;
+mod routing;
+mod sni;
+mod streaming;
+mod tcp;
+mod timeouts;
+
+use postern_lab::{Lab, Program};
+
+async fn lab() -> Lab {
+    let postern = Program::postern(env!("CARGO_BIN_EXE_postern"));
+    Lab::new(Program::envoy_from("BLACKBOX_ENVOY").unwrap_or(postern)).await
+}
