@@ -103,7 +103,7 @@ impl Tables<'_> {
             Kind::Int64 => "Int64".to_owned(),
             Kind::Uint32 => "Uint32".to_owned(),
             Kind::Uint64 => "Uint64".to_owned(),
-            _ => "Other".to_owned(),
+            other => return Err(format!("{}: no reader for {other:?}", field.full_name()).into()),
         };
         let oneof = field.containing_oneof().and_then(|oneof| oneof.fields().next());
         let shape = match oneof {

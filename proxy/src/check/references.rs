@@ -50,7 +50,11 @@ impl<'a> Ledger<'a> {
                     let uses = uses.get_or_insert_with(|| Uses::within(node, path));
                     let path = uses.0.get(&(resource_type, &**name)).unwrap_or(path);
                     let message = format!("there is no {noun} named `{name}`");
-                    found.push(Diagnostic::error(Code::Dangling, path, message));
+                    // Only its own calls fail without a cluster, and Kuma leaves one out on purpose.
+                    found.push(match resource_type {
+                        ResourceType::Cluster => Diagnostic::warning(Code::Dangling, path, message),
+                        _ => Diagnostic::error(Code::Dangling, path, message),
+                    });
                 }
             }
         }

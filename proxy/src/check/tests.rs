@@ -141,13 +141,13 @@ fn a_fault_is_found_in_every_layout() {
 }
 
 #[test]
-fn what_is_missing_is_an_error_only_where_nothing_else_can_bring_it() {
+fn what_is_missing_is_named_unless_something_else_can_bring_it() {
     let usage = "filterChains[0].filters[0].typedConfig.cluster";
     assert_eq!(findings(&format!("{{{LISTENER}}}")), [format!("warning dangling {usage}")]);
     let bootstrap = format!("staticResources: {{listeners: [{{{LISTENER}}}]}}");
     assert_eq!(
         findings(&bootstrap),
-        [format!("error dangling staticResources.listeners[0].{usage}")]
+        [format!("warning dangling staticResources.listeners[0].{usage}")]
     );
     let whole = format!(
         "resources: [{{'@type': {LISTENER_TYPE}, {LISTENER}}}, {{'@type': {CLUSTER_TYPE}, {CLUSTER}}}]"

@@ -43,14 +43,8 @@ enum Command {
         #[arg(long)]
         strict: bool,
         #[arg(long, value_enum, default_value = "text", ignore_case = true)]
-        format: Format,
+        format: check::Format,
     },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 /// Envoy's levels.
@@ -69,12 +63,7 @@ enum LogLevel {
 pub(crate) fn main() -> ExitCode {
     let Cli { command, envoy } = Cli::parse();
     match (command, envoy) {
-        (Some(Command::Check { paths, strict, format: Format::Text }), _) => {
-            check::run(&paths, strict, check::Format::Text)
-        }
-        (Some(Command::Check { paths, strict, format: Format::Json }), _) => {
-            check::run(&paths, strict, check::Format::Json)
-        }
+        (Some(Command::Check { paths, strict, format }), _) => check::run(&paths, strict, format),
         (Some(Command::Run(flags)), _) => serve(flags.plan(), flags.log_level),
         (None, Some(flags)) => serve(flags.plan(), flags.log_level),
         (None, None) => ExitCode::FAILURE,

@@ -12,6 +12,7 @@ use crate::{
     app::Plan,
     check,
     config::{Address, Binding},
+    resources::{DEFAULT_ADMIN, DEFAULT_GATEWAY},
 };
 
 /// Within the 30 s that Kubernetes gives a pod to stop.
@@ -23,10 +24,10 @@ pub(super) struct RunFlags {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The gateway port: HTTP proxy requests, HTTP by Host, and TLS by SNI
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15001")]
+    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_GATEWAY)]
     listen: SocketAddr,
     /// The admin port: readiness and stats
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15000")]
+    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_ADMIN)]
     admin: SocketAddr,
     /// A DNS server, as IP or IP:PORT; may be repeated [default: the system's]
     #[arg(long, value_name = "ADDR", value_parser = dns_server)]

@@ -80,7 +80,7 @@ pub(crate) fn srv_domain(name: &str) -> Option<&str> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DnsOptions {
-    /// Whether a name is one endpoint, whose connections outlive a change of its addresses
+    /// Whether a name is one endpoint, whose connections last while any of its addresses does
     /// (`LOGICAL_DNS`), rather than one endpoint for each address (`STRICT_DNS`).
     pub logical: bool,
     pub family: Family,
@@ -209,8 +209,8 @@ pub(crate) struct Destination {
 }
 
 impl Destination {
-    /// All traffic, to all of one cluster.
-    pub(crate) fn only(cluster: Name) -> Destinations {
-        vec![Weighted { weight: 1, value: Self { cluster, subset: Labels::new() } }]
+    /// As the destination of all traffic.
+    pub(crate) fn alone(self) -> Destinations {
+        vec![Weighted { weight: 1, value: self }]
     }
 }

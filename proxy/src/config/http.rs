@@ -93,8 +93,9 @@ pub(crate) struct ProxyHeaders {
     pub request_id: bool,
     /// Set `x-forwarded-proto` on a request that has none.
     pub forwarded_proto: bool,
-    /// Set `x-envoy-upstream-service-time` on responses.
-    pub service_time: bool,
+    /// Set `x-envoy-upstream-service-time` on responses, and `x-envoy-overloaded` on a circuit
+    /// breaker's refusal.
+    pub envoy: bool,
     pub server: ServerHeader,
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Address, Destinations, Http, Keepalive, Name, Rbac, ServerTls, Validation};
+use super::{Address, Destinations, Http, Keepalive, Name, PathRules, Rbac, ServerTls, Validation};
 
 /// A listener that was rejected has no chains: it keeps its address and refuses everyone.
 #[derive(Clone, Debug, PartialEq)]
@@ -123,33 +123,31 @@ pub(crate) struct RejectedChain {
 }
 
 /// All the settings of a chain that decide who gets through.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Guard {
     pub terminates_tls: bool,
     pub validation: Option<Validation>,
     pub require_client_certificate: bool,
     pub connection_access: Vec<Rbac>,
     pub request_access: Vec<Rbac>,
-}
-
-impl Guard {
-    pub(crate) fn new(tls: Option<&ServerTls>, connection: &[Rbac], request: &[Rbac]) -> Self {
-        Self {
-            terminates_tls: tls.is_some(),
-            validation: tls.and_then(|tls| tls.validation.clone()),
-            require_client_certificate: tls.is_some_and(|tls| tls.require_client_certificate),
-            connection_access: connection.to_vec(),
-            request_access: request.to_vec(),
-        }
-    }
+    /// They decide which path the request rules see.
+    pub path: PathRules,
 }
 
 impl Chain {
     pub(crate) fn guard(&self) -> Guard {
-        let request_access = match &self.service {
-            Service::Tcp(_) => &[][..],
-            Service::Http(http) => &http.access,
+        let tls = self.tls.as_ref();
+        let (request_access, path) = match &self.service {
+            Service::Tcp(_) => Default::default(),
+            Service::Http(http) => (http.access.clone(), http.path),
         };
-        Guard::new(self.tls.as_ref(), &self.access, request_access)
+        Guard {
+            terminates_tls: tls.is_some(),
+            validation: tls.and_then(|tls| tls.validation.clone()),
+            require_client_certificate: tls.is_some_and(|tls| tls.require_client_certificate),
+            connection_access: self.access.clone(),
+            request_access,
+            path,
+        }
     }
 }

@@ -84,6 +84,7 @@ fn parts(cx: &mut Report, mut pb: pb::FilterChain) -> Parts {
 }
 
 /// What has been read of a chain so far.
+#[derive(Default)]
 struct Parts {
     tls: Option<ServerTls>,
     handshake_timeout: Option<Duration>,
@@ -91,13 +92,6 @@ struct Parts {
     /// Whether a terminal filter has been seen, sound or not.
     ended: bool,
     service: Option<Service>,
-}
-
-impl Default for Parts {
-    fn default() -> Self {
-        let guard = Guard::new(None, &[], &[]);
-        Self { tls: None, handshake_timeout: None, guard, ended: false, service: None }
-    }
 }
 
 fn filter(cx: &mut Report, mut filter: pb::Filter, parts: &mut Parts) -> Option<()> {
@@ -126,7 +120,7 @@ fn extension(cx: &mut Report, any: &Any, parts: &mut Parts) -> Option<()> {
     } else if is::<HttpConnectionManager>(any) {
         parts.ended = true;
         let manager = cx.unpack(any)?;
-        let http = connection_manager(cx, manager, &mut parts.guard.request_access);
+        let http = connection_manager(cx, manager, &mut parts.guard);
         parts.service = http.map(|http| Service::Http(Box::new(http)));
     } else {
         return cx.unknown_extension(any);

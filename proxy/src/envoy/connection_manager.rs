@@ -20,7 +20,7 @@ use super::{
     value::{self, allow_false, flag, text},
 };
 use crate::config::{
-    Code, Codec, EscapedSlashes, Http, HttpTimeouts, Name, PathRules, ProxyHeaders, Rbac,
+    Code, Codec, EscapedSlashes, Guard, Http, HttpTimeouts, Name, PathRules, ProxyHeaders,
     RouteSource, ServerHeader,
 };
 
@@ -58,17 +58,18 @@ const HARMLESS: Harmless = Harmless {
     ],
 };
 
-/// Leaves the RBAC filters in `access`, even if the rest cannot be translated.
+/// Leaves what decides access in `guard`, even if the rest cannot be translated.
 pub(super) fn connection_manager(
     cx: &mut Report,
     mut pb: HttpConnectionManager,
-    access: &mut Vec<Rbac>,
+    guard: &mut Guard,
 ) -> Option<Http> {
     let stat_name = value::stat_name(&mem::take(&mut pb.stat_prefix));
     let filters = http_filters(cx, mem::take(&mut pb.http_filters));
-    access.clone_from(&filters.access);
+    guard.request_access.clone_from(&filters.access);
     let routes = routes(cx, &mut pb);
     let path = path_rules(cx, &mut pb);
+    guard.path = path;
     let options = take!(cx.field, pb.common_http_protocol_options, protocol::any_version);
     let http = cx.beside_access(|cx| {
         let codec = codec(cx, &mut pb);
@@ -76,7 +77,7 @@ pub(super) fn connection_manager(
         let headers = ProxyHeaders {
             request_id: flag(&mut pb.generate_request_id).unwrap_or(true),
             forwarded_proto: true,
-            service_time: filters.service_time,
+            envoy: filters.envoy_headers,
             server: server_header(cx, &mut pb),
         };
         let head_bytes = take!(cx.field, pb.max_request_headers_kb, protocol::head_bytes);

@@ -31,7 +31,7 @@ const ROUTER_HARMLESS: Harmless = Harmless {
 #[derive(Default)]
 pub(super) struct HttpFilters {
     pub access: Vec<config::Rbac>,
-    pub service_time: bool,
+    pub envoy_headers: bool,
     has_router: bool,
 }
 
@@ -67,7 +67,7 @@ impl HttpFilters {
         } else if is::<Router>(any) {
             self.has_router = true;
             let mut router: Router = cx.unpack(any)?;
-            self.service_time = !mem::take(&mut router.suppress_envoy_headers);
+            self.envoy_headers = !mem::take(&mut router.suppress_envoy_headers);
             router.dynamic_stats.take_if(|enabled| enabled.value);
             cx.finish_but(&router, ROUTER_HARMLESS);
         } else if optional || is::<GrpcStats>(any) {

@@ -149,7 +149,7 @@ fn forward(cx: &mut Report, mut pb: pb::RouteAction) -> Option<Forward> {
     let subset = value::subset(&mut pb.metadata_match);
     let destinations = match pb.cluster_specifier.take() {
         Some(ClusterSpecifier::Cluster(name)) => (cx.field("cluster", name, value::name))
-            .map(|cluster| vec![Weighted { weight: 1, value: Destination { cluster, subset } }]),
+            .map(|cluster| Destination { cluster, subset }.alone()),
         Some(ClusterSpecifier::WeightedClusters(clusters)) => {
             cx.field("weighted_clusters", clusters, |cx, all| weighted(cx, all, &subset))
         }

@@ -35,7 +35,7 @@ pub(super) fn tcp_proxy(cx: &mut Report, mut pb: TcpProxy) -> Option<Tcp> {
     let subset = value::subset(&mut pb.metadata_match);
     let destinations = match pb.cluster_specifier.take() {
         Some(ClusterSpecifier::Cluster(name)) => (cx.field("cluster", name, value::name))
-            .map(|cluster| vec![Weighted { weight: 1, value: Destination { cluster, subset } }]),
+            .map(|cluster| Destination { cluster, subset }.alone()),
         Some(ClusterSpecifier::WeightedClusters(clusters)) => {
             cx.field("weighted_clusters", clusters, |cx, all| weighted(cx, all, &subset))
         }

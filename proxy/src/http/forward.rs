@@ -113,6 +113,6 @@ async fn forward(
     parts.version = Version::HTTP_11;
     // The origin's reason phrase is among them.
     parts.extensions.clear();
-    headers::prepare_response(&mut parts.headers, options.headers.service_time.then(|| now - sent));
+    headers::prepare_response(&mut parts.headers, options.headers.envoy.then(|| now - sent));
     Ok(Response::from_parts(parts, Content::Origin { trailers }))
 }

@@ -3,7 +3,6 @@
 mod connection;
 mod exchange;
 mod forward;
-mod head_watch;
 mod headers;
 mod path;
 mod refusal;

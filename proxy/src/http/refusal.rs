@@ -65,6 +65,9 @@ impl Refusal {
         if let Ok(value) = proxy_status(&failure).try_into() {
             response.headers_mut().insert("proxy-status", value);
         }
+        if failure.cause() == Cause::Overloaded && exchange.service.options.headers.envoy {
+            response.headers_mut().insert("x-envoy-overloaded", HeaderValue::from_static("true"));
+        }
         response.headers_mut().extend(location.and_then(|to| Some((LOCATION, to.parse().ok()?))));
         response
     }

@@ -2,14 +2,14 @@
 
 use http::{
     HeaderMap, Method, Request, StatusCode, Uri, Version,
-    header::{HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE},
+    header::{HOST, PROXY_AUTHORIZATION, UPGRADE},
     request::Parts,
     uri::{Authority, PathAndQuery, Scheme},
 };
 use hyper::body::Incoming;
 
 use super::{exchange::Exchange, headers, path, refusal::Refusal};
-use crate::net::{Cause, Failure, Head};
+use crate::net::{Cause, Failure, Head, http_limits};
 
 pub(super) fn accept(
     request: Request<Incoming>,
@@ -18,10 +18,14 @@ pub(super) fn accept(
     let options = &exchange.service.options;
     let (mut parts, body) = request.into_parts();
     let secured = exchange.session.caller.secured;
-    if parts.headers.len() > options.max_request_headers as usize {
+    if http_limits::is_over(
+        &parts.headers,
+        options.max_request_headers,
+        options.max_request_head_bytes,
+    ) {
         return Err(Refusal::invalid(
             StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            "the request has too many headers",
+            "the request's headers are too many or too large",
         ));
     }
     if parts.version != Version::HTTP_2 {
@@ -55,9 +59,8 @@ fn check_http1(parts: &mut Parts, exchange: &Exchange) -> Result<(), Refusal> {
     if parts.version == Version::HTTP_10 && !options.accept_http10 {
         return Err(Refusal::invalid(StatusCode::UPGRADE_REQUIRED, "HTTP/1.0 is not accepted"));
     }
-    let mut codings = parts.headers.get_all(TRANSFER_ENCODING).into_iter();
-    if let Some(coding) = codings.next() {
-        if !coding.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
+    if let Some(chunked_alone) = http_limits::is_chunked_alone(&parts.headers) {
+        if !chunked_alone {
             return Err(Refusal::invalid(
                 StatusCode::NOT_IMPLEMENTED,
                 "the only transfer coding supported is chunked",

@@ -11,9 +11,9 @@ use std::{
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::{Service, exchange::Exchange, head_watch::HeadWatch};
+use super::{Service, exchange::Exchange};
 use crate::{
-    net::{Alarm, Cause, Failure, Tether},
+    net::{Alarm, Cause, Failure, HeadWatch, Tether},
     observe::{HttpStats, Meter, Stats},
     policy::Caller,
 };

@@ -6,6 +6,7 @@ mod coalesce;
 mod dial;
 mod failure;
 mod head;
+mod head_watch;
 pub(crate) mod hello;
 pub(crate) mod http_limits;
 mod pipe;
@@ -20,6 +21,7 @@ pub(crate) use self::{
     dial::dial,
     failure::{Cause, Failure},
     head::Head,
+    head_watch::HeadWatch,
     relay::{Broken, Duplex, Relay},
     socket::{Detached, Socket},
     tether::Tether,

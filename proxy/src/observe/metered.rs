@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 pub(crate) trait Meter: Unpin {
     fn received(&self, data: &[u8]);
-    fn sent(&self, len: usize);
+    fn sent(&self, _len: usize) {}
     fn read_failed(&self, _error: &io::Error) {}
 }
 

@@ -10,7 +10,7 @@ use crate::config::{
     Address, Assignment, Balancing, ClientTls, Cluster, Destination, Destinations, Discovery,
     DnsOptions, Endpoint, Family, Keepalive, Labels, Limits, Location, Provided, SanKind, SanMatch,
     StringMatch, SubsetFallback, SubsetSelector, Subsets, TlsParameters, Transport, Trust,
-    UpstreamHttp, UpstreamProtocol, Validation, Weighted,
+    UpstreamHttp, UpstreamProtocol, Validation,
 };
 
 /// Covers a lost DNS query and a lost SYN, on the way to another continent.
@@ -87,7 +87,7 @@ pub(super) fn build(service: &Service) -> (Cluster, Routing<'_>) {
     };
     let route = |target| {
         let value = Destination { cluster: name.clone(), subset: subset(target) };
-        (target, vec![Weighted { weight: 1, value }])
+        (target, value.alone())
     };
     (cluster, Routing { service, targets: service.targets().map(route).collect() })
 }
@@ -100,7 +100,7 @@ fn endpoint(instance: &Instance, called: Target<'_>, transports: &mut Transports
         true => known_as.to_string(),
         false => Target { host: &known_as, port }.authority(default_port),
     };
-    let tls = instance.tls.as_ref().map(|tls| client_tls(tls, &known_as));
+    let tls = instance.tls.as_ref().map(|tls| client_tls(tls, &instance.certified_as(called)));
     Endpoint {
         location: match host {
             Host::Ip(ip) => Location::Address(Address::Ip(SocketAddr::new(*ip, port))),

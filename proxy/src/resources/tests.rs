@@ -109,7 +109,7 @@ fn each_instance_has_its_own_name_in_sni_certificate_and_host() {
         ("address: A.test., port: 443", Some("a.test"), dns, "a.test", "a.test"),
         ("address: a.test, port: 80", Some("a.test"), dns, "a.test", "a.test:80"),
         ("address: _https._tcp.a.test", Some("a.test"), dns, "a.test", "a.test"),
-        ("address: 192.0.2.1, port: 8443", Some("web.test"), dns, "web.test", "web.test:8443"),
+        ("address: 192.0.2.1, port: 8443", None, ip, "192.0.2.1", "web.test:8443"),
         (
             "address: a, port: 443, tls: {serverName: b.test}",
             Some("b.test"),

@@ -1,10 +1,6 @@
 //! One place to dial, and opening a connection to it.
 
-use std::{
-    io,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use http::uri::Authority;
@@ -15,7 +11,7 @@ use crate::{
     config::{Address, Keepalive, Name, UpstreamHttp},
     net::{Cause, Failure, dial},
     observe::{ClusterStats, Meter, Metered, Stats},
-    tls::{self, ClientContext, Stream},
+    tls::{ClientContext, Stream},
 };
 
 /// Pools are kept for each host. A host belongs to one cluster and has one TLS context, so a
@@ -128,8 +124,6 @@ impl Host {
 /// A connection's place in its cluster's counts.
 pub(crate) struct Lease {
     stats: Stats<ClusterStats>,
-    /// hyper reports a TLS error as a closed connection, or not to the request at all.
-    pub(super) tls_failure: Arc<OnceLock<Failure>>,
     _permit: Permit,
 }
 
@@ -137,7 +131,7 @@ impl Lease {
     fn new(permit: Permit, stats: Stats<ClusterStats>) -> Self {
         stats.upstream_cx_total.inc();
         stats.upstream_cx_active.inc();
-        Self { stats, tls_failure: Arc::default(), _permit: permit }
+        Self { stats, _permit: permit }
     }
 }
 
@@ -148,12 +142,6 @@ impl Meter for Lease {
 
     fn sent(&self, len: usize) {
         self.stats.upstream_cx_tx_bytes_total.add(len as u64);
-    }
-
-    fn read_failed(&self, error: &io::Error) {
-        if let Some(failure) = tls::origin_failure(error) {
-            self.tls_failure.get_or_init(|| failure);
-        }
     }
 }
 

@@ -44,7 +44,6 @@ pub(super) fn put(out: &mut Vec<u8>, field: &Field, scalar: &Scalar) -> Result<(
             None => return Err("expected base64".into()),
         },
         Kind::Message(_) => return Err("expected a map of fields".into()),
-        Kind::Other => return Err("this type of number cannot be read from a file".into()),
     }
     Ok(())
 }

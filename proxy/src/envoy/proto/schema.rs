@@ -31,8 +31,6 @@ pub(crate) enum Kind {
     Int64,
     Uint32,
     Uint64,
-    /// A fixed-width or zigzag integer, which no setting that is translated has.
-    Other,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -50,7 +50,7 @@ fn unset_fields_take_envoys_defaults() {
     assert_eq!(http.routes, RouteSource::Named("table".into()));
     assert_eq!(http.timeouts, HttpTimeouts::default());
     assert_eq!(http.headers.server, ServerHeader::Overwrite(HeaderValue::from_static("envoy")));
-    assert!(http.headers.request_id && http.headers.service_time && http.http1.absolute_urls);
+    assert!(http.headers.request_id && http.headers.envoy && http.http1.absolute_urls);
     assert_eq!((http.max_request_headers, http.max_request_head_bytes), (100, 60 * 1024));
 
     let route = forward("cluster: c");
@@ -69,7 +69,7 @@ fn settings_reach_the_model_and_zero_turns_a_timeout_off() {
     )));
     let HttpTimeouts { idle, stream_idle, request_head, .. } = http.timeouts;
     assert_eq!((idle, stream_idle, request_head), (None, None, seconds(2)));
-    assert!(http.path.normalize && !http.headers.service_time);
+    assert!(http.path.normalize && !http.headers.envoy);
     assert_eq!(http.path.escaped_slashes, EscapedSlashes::Reject);
     assert_eq!((http.max_request_headers, http.http2.max_streams), (7, 9));
 

@@ -32,7 +32,10 @@ fn unset_fields_take_envoys_defaults() {
     assert!(tls.require_client_certificate && tls.resumption);
     assert_eq!(tls.parameters.max_version, TlsVersion::V1_3);
     let Service::Tcp(tcp) = chain.service else { panic!() };
-    assert_eq!(tcp.destinations, Destination::only("c".into()));
+    assert_eq!(
+        tcp.destinations,
+        Destination { cluster: "c".into(), subset: Default::default() }.alone()
+    );
     assert_eq!((tcp.idle_timeout, tcp.connect_attempts), (seconds(3600), 1));
 }
 

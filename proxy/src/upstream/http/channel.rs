@@ -1,15 +1,15 @@
 //! HTTP connections to an origin, each driven by a task of its own.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     error::Error,
     future::poll_fn,
+    io,
     pin::pin,
     rc::Rc,
-    sync::{Arc, OnceLock},
 };
 
-use http::{Request, Response};
+use http::{Request, Response, header::TRANSFER_ENCODING};
 use hyper::{
     body::Incoming,
     client::conn::{TrySendError, http1, http2},
@@ -20,7 +20,9 @@ use tokio::{sync::Notify, task::spawn_local, time::Instant};
 use super::Upload;
 use crate::{
     config::UpstreamHttp,
-    net::{Cause, Coalesced, Failure, LocalExecutor, http_limits},
+    net::{Cause, Coalesced, Failure, HeadWatch, LocalExecutor, http_limits},
+    observe::{Meter, Metered},
+    tls,
     upstream::{Connection, Host},
 };
 
@@ -61,13 +63,38 @@ pub(super) struct Life {
     opened: Instant,
     pub idle_since: Cell<Instant>,
     requests: Cell<u32>,
-    tls_failure: Arc<OnceLock<Failure>>,
+    seen: Rc<Seen>,
+}
+
+/// What passed on a connection that hyper does not report.
+#[derive(Default)]
+struct Seen {
+    /// On HTTP/1.1, the head of the response that is awaited.
+    head: RefCell<Option<HeadWatch>>,
+    /// To hyper a TLS error is a closed connection, and it may come before any request.
+    tls_failure: OnceCell<Failure>,
+}
+
+impl Meter for Rc<Seen> {
+    fn received(&self, data: &[u8]) {
+        if let Some(head) = &mut *self.head.borrow_mut() {
+            head.scan(data);
+        }
+    }
+
+    fn read_failed(&self, error: &io::Error) {
+        if let Some(failure) = tls::origin_failure(error) {
+            self.tls_failure.get_or_init(|| failure);
+        }
+    }
 }
 
 pub(super) struct SendError {
     pub failure: Failure,
     /// The request, if none of it was written.
     pub unsent: Option<Box<Request<Upload>>>,
+    /// Whether any of a response came, which shows that the connection was not stale.
+    pub answered: bool,
 }
 
 impl Channel {
@@ -87,10 +114,7 @@ impl Channel {
         request: Request<Upload>,
     ) -> Result<Response<Incoming>, SendError> {
         match self {
-            Self::Http1(connection) => {
-                let response = connection.sender.try_send_request(request).await;
-                response.map_err(|error| connection.life.explain(error))
-            }
+            Self::Http1(connection) => connection.send(request).await,
             Self::Http2(StreamSlot { connection, .. }) => {
                 let response = connection.sender.borrow_mut().try_send_request(request);
                 response.await.map_err(|error| {
@@ -109,7 +133,8 @@ impl Channel {
 impl Http1 {
     pub(super) async fn start(connection: Connection, host: &Host) -> Result<Box<Self>, Failure> {
         host.stats().upstream_cx_http1_total.inc();
-        let (life, options) = (Life::new(&connection), host.http());
+        let (life, options) = (Life::new(), host.http());
+        let connection = Metered { io: connection, meter: life.seen.clone() };
         let mut builder = http1::Builder::new();
         builder
             .max_header_size(options.max_response_head_bytes as usize)
@@ -121,6 +146,24 @@ impl Http1 {
             builder.handshake(TokioIo::new(connection)).await.map_err(|error| classify(&error))?;
         spawn_local(driver);
         Ok(Box::new(Self { sender, life }))
+    }
+
+    async fn send(&mut self, request: Request<Upload>) -> Result<Response<Incoming>, SendError> {
+        self.life.seen.head.replace(Some(HeadWatch::default()));
+        let response = self.sender.try_send_request(request).await;
+        let head = self.life.seen.head.take().unwrap_or_default();
+        let response = response.map_err(|error| SendError {
+            answered: !head.is_untouched(),
+            ..self.life.explain(error)
+        })?;
+        if head.has_content_length && response.headers().contains_key(TRANSFER_ENCODING) {
+            let failure = Failure::new(
+                Cause::OriginProtocol,
+                "the response has both Transfer-Encoding and Content-Length",
+            );
+            return Err(SendError { failure, unsent: None, answered: true });
+        }
+        Ok(response)
     }
 
     pub(super) fn claim(self: Box<Self>) -> Channel {
@@ -136,7 +179,8 @@ impl Http2 {
         vacancy: Rc<Notify>,
     ) -> Result<Rc<Self>, Failure> {
         host.stats().upstream_cx_http2_total.inc();
-        let (life, options) = (Life::new(&connection), host.http());
+        let (life, options) = (Life::new(), host.http());
+        let connection = Metered { io: connection, meter: life.seen.clone() };
         let mut builder = http2::Builder::new(LocalExecutor);
         builder
             .initial_stream_window_size(options.http2.stream_window)
@@ -210,9 +254,14 @@ impl Drop for StreamSlot {
 }
 
 impl Life {
-    fn new(connection: &Connection) -> Self {
-        let (now, tls_failure) = (Instant::now(), connection.meter.tls_failure.clone());
-        Self { opened: now, idle_since: Cell::new(now), requests: Cell::new(0), tls_failure }
+    fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            opened: now,
+            idle_since: Cell::new(now),
+            requests: Cell::new(0),
+            seen: Rc::default(),
+        }
     }
 
     fn count_request(&self) {
@@ -228,8 +277,9 @@ impl Life {
     }
 
     fn explain(&self, mut error: TrySendError<Request<Upload>>) -> SendError {
-        let failure = self.tls_failure.get().cloned().unwrap_or_else(|| classify(error.error()));
-        SendError { failure, unsent: error.take_message().map(Box::new) }
+        let failure =
+            self.seen.tls_failure.get().cloned().unwrap_or_else(|| classify(error.error()));
+        SendError { failure, unsent: error.take_message().map(Box::new), answered: false }
     }
 }
 

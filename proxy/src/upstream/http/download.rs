@@ -8,10 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{
-    Response, StatusCode,
-    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
-};
+use http::{Response, StatusCode};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::Instant;
 
@@ -20,7 +17,8 @@ use super::{
     pool::Pool,
 };
 use crate::{
-    net::{Cause, Failure},
+    config::UpstreamHttp,
+    net::{Cause, Failure, http_limits},
     upstream::{
         Host,
         breakers::{Permit, Resource},
@@ -43,7 +41,7 @@ impl Download {
         pool: Rc<Pool>,
     ) -> Result<Response<Self>, Failure> {
         let options = in_flight.host.http();
-        if let Some(fault) = fault(&response, options.max_response_headers) {
+        if let Some(fault) = fault(&response, options) {
             return Err(Failure::new(Cause::OriginProtocol, fault));
         }
         in_flight.host.stats().count_response(response.status());
@@ -70,21 +68,17 @@ impl Download {
 }
 
 /// What makes a response that hyper accepted unsafe to pass on.
-fn fault(response: &Response<Incoming>, max_headers: u32) -> Option<&'static str> {
+fn fault(response: &Response<Incoming>, options: &UpstreamHttp) -> Option<&'static str> {
     let headers = response.headers();
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return Some("the origin switched protocols unasked");
     }
-    if headers.len() > max_headers as usize {
-        return Some("the response has too many headers");
+    if http_limits::is_over(headers, options.max_response_headers, options.max_response_head_bytes)
+    {
+        return Some("the response's headers are too many or too large");
     }
-    let mut codings = headers.get_all(TRANSFER_ENCODING).into_iter();
-    if !codings.next()?.as_bytes().eq_ignore_ascii_case(b"chunked") || codings.next().is_some() {
-        return Some("the response has a transfer coding other than chunked");
-    }
-    headers
-        .contains_key(CONTENT_LENGTH)
-        .then_some("the response has both Transfer-Encoding and Content-Length")
+    let chunked_alone = http_limits::is_chunked_alone(headers)?;
+    (!chunked_alone).then_some("the response has a transfer coding other than chunked")
 }
 
 impl Body for Download {

@@ -54,12 +54,12 @@ pub(crate) async fn send(
         let spare = may_be_stale.then(|| wire::replica(&request)).flatten();
         target.shape(&mut request, channel.is_http2(), host.http());
 
-        let SendError { failure, unsent } = match channel.send(request).await {
+        let SendError { failure, unsent, answered } = match channel.send(request).await {
             Ok(response) => return Download::begin(response, in_flight, channel, pool),
             Err(error) => error,
         };
         match unsent.map(|unsent| *unsent).or(spare) {
-            Some(again) if may_be_stale && failure.cause() == Cause::OriginClosed => {
+            Some(again) if may_be_stale && !answered && failure.cause() == Cause::OriginClosed => {
                 request = again
             }
             _ => return Err(failure),

@@ -1,15 +1,16 @@
-//! Watches an HTTP/1 request head arrive, for two things that hyper does not tell.
+//! Watches the head of an HTTP/1 message arrive, for two things that hyper does not tell.
 //!
 //! One is when it began. The other is whether it had a `Content-Length`: given that and
-//! `Transfer-Encoding`, hyper drops the former, where Envoy refuses the request. The head of a
-//! pipelined request goes unseen, and then hyper's handling, which is safe, is what applies.
+//! `Transfer-Encoding`, hyper drops the former, where Envoy refuses the message. A head that is
+//! pipelined, or follows an informational response, goes unseen. Then hyper's handling, which is
+//! safe, is what applies.
 
 use tokio::time::Instant;
 
 const CONTENT_LENGTH: &[u8] = b"content-length:";
 
 #[derive(Default)]
-pub(super) struct HeadWatch {
+pub(crate) struct HeadWatch {
     began: Option<Instant>,
     /// The start of the current line, as far as it matters.
     line: [u8; CONTENT_LENGTH.len()],
@@ -21,11 +22,15 @@ pub(super) struct HeadWatch {
 
 impl HeadWatch {
     /// When the first byte came, if the head has been left unfinished since.
-    pub(super) fn began(&self) -> Option<Instant> {
+    pub(crate) fn began(&self) -> Option<Instant> {
         self.began.filter(|_| !self.complete)
     }
 
-    pub(super) fn scan(&mut self, mut data: &[u8]) {
+    pub(crate) fn is_untouched(&self) -> bool {
+        !self.has_lines && self.line_len == 0
+    }
+
+    pub(crate) fn scan(&mut self, mut data: &[u8]) {
         while !self.complete && !data.is_empty() {
             let end = memchr::memchr(b'\n', data);
             let (part, rest) = data.split_at(end.map_or(data.len(), |at| at + 1));
