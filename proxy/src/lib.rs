@@ -11,6 +11,9 @@ mod document;
 mod envoy;
 mod http;
 mod listener;
+#[cfg(feature = "microbench")]
+#[path = "../../benches/micro/suite.rs"]
+mod microbench;
 mod net;
 mod observe;
 mod policy;

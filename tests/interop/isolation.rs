@@ -171,9 +171,11 @@ impl Fault {
                 service.cluster = service.cluster.take().with(originate(tls));
             }
             Self::Chain => {
-                let unclosed = json!({"match": {"prefix": null, "safe_regex": {"regex": "/("}}});
-                service.forward =
-                    service.forward.take().with(routes([route("/", CULPRIT).with(unclosed)]));
+                // A fault in one route would reject only that route or its virtual host.
+                let host =
+                    json!({"name": "twice", "domains": ["*"], "routes": [route("/", CULPRIT)]});
+                let clashing = json!({"route_config": {"virtual_hosts": [host, host]}});
+                service.forward = service.forward.take().with(clashing);
             }
         }
     }

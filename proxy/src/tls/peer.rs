@@ -25,6 +25,11 @@ pub(crate) struct Names {
 }
 
 impl Peer {
+    #[cfg(feature = "microbench")]
+    pub(crate) fn named(names: Names) -> Self {
+        Self { names, chain: Vec::new(), verified_at: UnixTime::now() }
+    }
+
     pub(super) fn new(chain: &[CertificateDer<'static>]) -> Option<Self> {
         let names = Names::parse(chain.first()?)?;
         Some(Self { names, chain: chain.to_vec(), verified_at: UnixTime::now() })
