@@ -137,7 +137,7 @@ macro_rules! group {
         }
     };
 }
-pub(super) use group;
+pub(crate) use group;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Reading {
@@ -176,7 +176,7 @@ impl Counter {
         self.0.fetch_add(amount, Relaxed);
     }
 
-    pub(super) fn read(&self) -> Reading {
+    pub(crate) fn read(&self) -> Reading {
         Reading::Counter(self.0.load(Relaxed))
     }
 }
@@ -201,7 +201,7 @@ impl Gauge {
         self.0.store(value as u64, Relaxed);
     }
 
-    pub(super) fn read(&self) -> Reading {
+    pub(crate) fn read(&self) -> Reading {
         Reading::Gauge(self.0.load(Relaxed))
     }
 }
@@ -226,7 +226,7 @@ impl Histogram {
         }
     }
 
-    pub(super) fn read(&self) -> Reading {
+    pub(crate) fn read(&self) -> Reading {
         Reading::Histogram(Box::new(self.0.each_ref().map(|bucket| bucket.load(Relaxed))))
     }
 }
