@@ -1,6 +1,6 @@
 //! Where traffic goes: a cluster, its endpoints, and how they are reached.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{Address, ClientTls, Http2Options, Keepalive, Labels, Name, Weighted};
 
@@ -52,11 +52,22 @@ pub(crate) struct Endpoint {
     pub weight: u32,
     /// Lower is preferred. Priorities need not start at 0, and may have gaps.
     pub priority: u32,
+    pub locality: Arc<Locality>,
     pub healthy: bool,
     /// What subsets select on.
     pub labels: Labels,
     /// What [`Transport::when`] selects on.
     pub transport_labels: Labels,
+}
+
+/// Where a group of endpoints is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Locality {
+    pub region: String,
+    pub zone: String,
+    pub sub_zone: String,
+    /// Its share of its priority, where localities are weighted. With zero it gets no traffic.
+    pub weight: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]

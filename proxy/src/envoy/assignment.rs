@@ -1,9 +1,9 @@
 //! The endpoints of a cluster.
 
-use std::{mem, net::IpAddr};
+use std::{mem, net::IpAddr, sync::Arc};
 
 use envoy_types::pb::envoy::config::{
-    core::v3::HealthStatus,
+    core::v3::{self as core, HealthStatus},
     endpoint::v3::{self as pb, lb_endpoint::HostIdentifier},
 };
 
@@ -12,7 +12,7 @@ use super::{
     report::{Harmless, Report, take},
     value::{self, text, within},
 };
-use crate::config::{Address, Assignment, Code, Endpoint, Location};
+use crate::config::{Address, Assignment, Code, Endpoint, Locality, Location};
 
 /// The namespace of the metadata that `transport_socket_matches` selects on.
 const TRANSPORT: &str = "envoy.transport_socket_match";
@@ -50,10 +50,13 @@ fn locality(cx: &mut Report, mut pb: pb::LocalityLbEndpoints, hosts: Hosts) -> V
     if priority > MAX_PRIORITY {
         cx.error_at("priority", Code::Invalid, format!("must be at most {MAX_PRIORITY}"));
     }
-    let endpoints = take!(cx.list, pb.lb_endpoints, |cx, pb| endpoint(cx, pb, hosts, priority));
+    let core::Locality { region, zone, sub_zone } = pb.locality.take().unwrap_or_default();
+    let weight = take!(cx.optional, pb.load_balancing_weight, within(1..=u32::MAX)).unwrap_or(0);
+    let locality = Arc::new(Locality { region, zone, sub_zone, weight });
+    let endpoints =
+        take!(cx.list, pb.lb_endpoints, |cx, pb| endpoint(cx, pb, hosts, priority, &locality));
     pb.metadata.take_if(|metadata| !metadata.filter_metadata.contains_key(TRANSPORT));
-    // They count only for balancing by locality, which is reported on the cluster.
-    cx.finish_but(&pb, Harmless::no_effect(&["locality", "load_balancing_weight", "proximity"]));
+    cx.finish_but(&pb, Harmless::no_effect(&["proximity"]));
     endpoints
 }
 
@@ -62,6 +65,7 @@ fn endpoint(
     mut pb: pb::LbEndpoint,
     hosts: Hosts,
     priority: u32,
+    locality: &Arc<Locality>,
 ) -> Option<Endpoint> {
     let host = match pb.host_identifier.take() {
         Some(HostIdentifier::Endpoint(pb)) => {
@@ -83,6 +87,7 @@ fn endpoint(
         hostname,
         weight,
         priority,
+        locality: locality.clone(),
         healthy: matches!(health?, HealthStatus::Unknown | HealthStatus::Healthy),
         labels: value::namespace(&mut metadata, value::BALANCING),
         transport_labels: value::namespace(&mut metadata, TRANSPORT),

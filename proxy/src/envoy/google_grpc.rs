@@ -167,6 +167,7 @@ fn cluster(name: Name, location: Location, tls: Option<ClientTls>) -> Cluster {
         hostname: None,
         weight: 1,
         priority: 0,
+        locality: Default::default(),
         healthy: true,
         labels: Labels::new(),
         transport_labels: Labels::new(),

@@ -112,6 +112,7 @@ fn endpoint(instance: &Instance, called: Target<'_>, transports: &mut Transports
         hostname: Some(authority),
         weight: instance.weight,
         priority: instance.priority,
+        locality: Default::default(),
         healthy: true,
         labels: instance.tags.clone(),
         transport_labels: tls.map(|tls| transports.labels_for(tls)).unwrap_or_default(),

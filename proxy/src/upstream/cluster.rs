@@ -21,9 +21,10 @@ use super::{
     breakers::Breakers,
     host::Link,
     members::{Answers, Members, Roster},
+    report::ClusterReport,
 };
 use crate::{
-    config::{self, Assignment, Labels, Name},
+    config::{self, Assignment, Labels, Limits, Name},
     dns::Resolver,
     net::{Cause, Failure},
     observe::{ClusterStats, Stats},
@@ -39,6 +40,8 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Cluster {
     name: Name,
+    stat_name: Name,
+    limits: Limits,
     members: Members,
     /// One for each transport, and then one for plaintext.
     links: Vec<Arc<Link>>,
@@ -125,6 +128,8 @@ impl Cluster {
         count_members(&stats, &roster);
         Arc::new(Self {
             name: config.name.clone(),
+            stat_name: config.stat_name.clone(),
+            limits: config.limits,
             members,
             links,
             breakers,
@@ -135,6 +140,23 @@ impl Cluster {
             refreshing: AtomicBool::new(false),
             refreshed: Notify::new(),
         })
+    }
+
+    /// Causes no DNS query.
+    pub(crate) fn report(&self) -> ClusterReport {
+        let view = self.view.load();
+        let has_hosts =
+            |name: &_| view.answers.get(name).is_some_and(|answer| answer.found.is_ok());
+        let contexts = self.links.iter().filter_map(|link| link.tls.as_ref());
+        ClusterReport {
+            name: self.name.clone(),
+            stat_name: self.stat_name.clone(),
+            limits: self.limits,
+            tls: contexts.map(|context| context.settings().clone()).collect(),
+            hosts: view.roster.reports.clone(),
+            unresolved: self.members.names().filter(|name| !has_hosts(name)).collect(),
+            dns_failure: view.roster.dns_failure.clone(),
+        }
     }
 
     pub(crate) async fn pick(self: &Arc<Self>, subset: &Labels) -> Result<Arc<Host>, Failure> {

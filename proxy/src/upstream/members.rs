@@ -8,6 +8,7 @@ use super::{
     Host,
     balancer::{Balancer, Candidate},
     host::Link,
+    report::{Health, HostReport},
 };
 use crate::{
     config::{Address, Balancing, DnsOptions, Endpoint, Location, srv_domain},
@@ -29,6 +30,8 @@ pub(super) type Answers = HashMap<(String, u16), Answer<Target>>;
 pub(super) struct Roster {
     pub balancer: Balancer<Arc<Host>>,
     pub hosts: Vec<Arc<Host>>,
+    /// How each of `hosts` stands.
+    pub reports: Vec<HostReport>,
     pub healthy: usize,
     /// Why some name gave no host.
     pub dns_failure: Option<Failure>,
@@ -56,9 +59,10 @@ impl Members {
             .iter()
             .map(|host| ((&*host.label, host.hostname.clone(), Arc::as_ptr(&host.link)), host))
             .collect();
-        let mut candidates = Vec::new();
+        let (mut candidates, mut reports) = (Vec::new(), Vec::new());
         for (endpoint, link) in &self.endpoints {
-            let hostname = hostname(endpoint).and_then(|name| name.parse().ok());
+            let hostname: Option<http::uri::Authority> =
+                hostname(endpoint).and_then(|name| name.parse().ok());
             for Place { label, addresses, priority, weight } in
                 self.places(&endpoint.location, answers)
             {
@@ -75,6 +79,14 @@ impl Members {
                         link: link.clone(),
                     }),
                 };
+                reports.extend(addresses.first().map(|address| HostReport {
+                    address: address.clone(),
+                    hostname: hostname.as_ref().map(ToString::to_string),
+                    weight: endpoint.weight.saturating_mul(weight.max(1).into()),
+                    priority: endpoint.priority,
+                    locality: endpoint.locality.clone(),
+                    health: Health { failed_eds: !endpoint.healthy, ..Health::default() },
+                }));
                 host.addresses.store(Arc::new(addresses));
                 candidates.push(Candidate {
                     host,
@@ -86,6 +98,7 @@ impl Members {
             }
         }
         Roster {
+            reports,
             balancer: Balancer::new(&candidates, &self.balancing, self.overprovisioning),
             healthy: candidates.iter().filter(|candidate| candidate.healthy).count(),
             hosts: candidates.into_iter().map(|candidate| candidate.host).collect(),

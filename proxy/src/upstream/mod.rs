@@ -7,6 +7,7 @@ mod destinations;
 mod host;
 pub(crate) mod http;
 mod members;
+pub(crate) mod report;
 mod rotation;
 
 pub(crate) use self::{
