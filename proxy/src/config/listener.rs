@@ -13,6 +13,8 @@ pub(crate) struct Listener {
     /// What follows `listener.` in the names of its stats.
     pub stat_name: Name,
     pub binding: Binding,
+    /// Whether a drain of inbound listeners applies to it.
+    pub inbound: bool,
     pub keepalive: Option<Keepalive>,
     pub inspection: Inspection,
     /// No two have matches that overlap exactly.

@@ -198,11 +198,8 @@ impl Follower {
             }
             Kind::Secret => {
                 let secret = report(kind, envoy::secret(body), &mut faults).value;
-                faults.extend(
-                    secret
-                        .and_then(|secret| control.set_secret(&name, secret).err())
-                        .map(|fault| fault.to_string()),
-                );
+                faults
+                    .extend(control.set_secret(&name, secret).err().map(|fault| fault.to_string()));
             }
             _ => {}
         }

@@ -108,6 +108,11 @@ impl Listeners {
                     .map(Arc::new)
                     .map_err(|error| error.to_string()),
             };
+            let socket = socket.and_then(|socket| {
+                Bound::set_mode(&entry.config.binding)
+                    .map(|()| socket)
+                    .map_err(|error| error.to_string())
+            });
             let reported = std::mem::replace(&mut entry.unbound, socket.is_err());
             match socket {
                 Ok(socket) => {
@@ -163,6 +168,7 @@ fn assemble(
     let chains = chains.iter().map(|slot| (slot.matches.clone(), slot.serving())).collect();
     Arc::new(Listener {
         name: config.name.clone(),
+        inbound: config.inbound,
         keepalive: config.keepalive,
         inspection: config.inspection.clone(),
         chains: ChainIndex::new(chains, default.map(ChainSlot::serving)),

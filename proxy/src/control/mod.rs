@@ -67,7 +67,9 @@ impl Control {
         let mut faults = Vec::new();
         for (name, secret) in resources.secrets {
             faults.extend(
-                self.set_secret(&name, secret).err().map(|why| format!("secret {name}: {why}")),
+                self.set_secret(&name, Some(secret))
+                    .err()
+                    .map(|why| format!("secret {name}: {why}")),
             );
         }
         for cluster in resources.clusters {
@@ -86,9 +88,13 @@ impl Control {
         faults
     }
 
-    fn set_secret(&mut self, name: &Name, secret: Secret) -> Result<(), SecretError> {
-        self.store.secrets.set(name.clone(), secret)?;
+    /// `secret` is `None` for a version that was rejected.
+    fn set_secret(&mut self, name: &Name, secret: Option<Secret>) -> Result<(), SecretError> {
         self.arrived.secrets.insert(name.clone());
+        match secret {
+            Some(secret) => self.store.secrets.set(name, secret)?,
+            None => self.store.secrets.reject(name),
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use super::Unbuilt;
 use crate::{
-    config::{self, ClientTls, Name, Provided, Secret, ServerTls, Validation},
+    config::{self, ClientTls, Name, Provided, Roots, Secret, ServerTls, Validation},
     tls::{
         Anchors, ClientSettings, Identity, Loaded, Material, SecretError, ServerContext,
         ServerSettings, Verifier,
@@ -25,20 +25,37 @@ pub(super) struct Secrets {
 enum Parsed {
     Identity(Loaded<Identity>),
     Trust { anchors: Option<Loaded<Anchors>>, names: Vec<config::SanMatch> },
+    RejectedTrust,
 }
 
 impl Secrets {
-    /// One that cannot be used leaves its last good version in place.
-    pub(super) fn set(&mut self, name: Name, secret: Secret) -> Result<(), SecretError> {
+    /// Whatever is sound in it applies, even if this fails.
+    pub(super) fn set(&mut self, name: &Name, secret: Secret) -> Result<(), SecretError> {
+        let mut fault = None;
         let parsed = match secret {
             Secret::Identity(identity) => Parsed::Identity(self.material.identity(&identity)?),
-            Secret::Trust(config::Trust { roots, names }) => Parsed::Trust {
-                anchors: roots.map(|roots| self.material.anchors(&roots)).transpose()?,
-                names,
-            },
+            Secret::Trust(config::Trust { mut roots, names }) => {
+                if let Some(Roots::Spiffe(domains)) = &mut roots {
+                    // One mesh's broken bundle must not shut out the others.
+                    domains.retain(|(_, pem)| {
+                        let bundle = self.material.anchors(&Roots::Bundle(pem.clone()));
+                        bundle.map_err(|error| fault = Some(error)).is_ok()
+                    });
+                }
+                let anchors = roots.map(|roots| self.material.anchors(&roots)).transpose();
+                Parsed::Trust { anchors: anchors.inspect_err(|_| self.reject(name))?, names }
+            }
         };
-        self.named.insert(name, parsed);
-        Ok(())
+        self.named.insert(name.clone(), parsed);
+        fault.map_or(Ok(()), Err)
+    }
+
+    /// A certificate keeps its last good version. A CA does not, since the version that was
+    /// rejected may have been meant to revoke it.
+    pub(super) fn reject(&mut self, name: &Name) {
+        if let Some(trust @ Parsed::Trust { .. }) = self.named.get_mut(name) {
+            *trust = Parsed::RejectedTrust;
+        }
     }
 
     pub(super) fn contains(&self, name: &Name) -> bool {
@@ -56,10 +73,12 @@ impl Secrets {
     pub(super) fn server(&mut self, tls: &ServerTls) -> Result<Arc<ServerContext>, Unbuilt> {
         let (identity, verifier) =
             both(self.identity(&tls.identity), self.verifier(tls.validation.as_ref()))?;
+        // A caller could otherwise pass the test of its names by showing none.
+        let tests_names = verifier.as_ref().is_some_and(|verifier| !verifier.names.is_empty());
         let settings = ServerSettings {
             identity,
             verifier,
-            require_client_certificate: tls.require_client_certificate,
+            require_client_certificate: tls.require_client_certificate || tests_names,
             parameters: tls.parameters.clone(),
             resumption: tls.resumption,
         };
@@ -97,10 +116,12 @@ impl Secrets {
             inline.roots.as_ref().map(|roots| self.material.anchors(roots)).transpose()?;
         let mut names = inline.names.clone();
         if let Some(name) = secret {
-            let Some(Parsed::Trust { anchors: its_anchors, names: its_names }) =
-                self.named.get(name)
-            else {
-                return Err(Unbuilt::Waiting { kind: "the CA secret", name: name.clone() });
+            let (its_anchors, its_names) = match self.named.get(name) {
+                Some(Parsed::Trust { anchors, names }) => (anchors, names),
+                Some(Parsed::RejectedTrust) => {
+                    return Err(SecretError::Rejected(name.clone()).into());
+                }
+                _ => return Err(Unbuilt::Waiting { kind: "the CA secret", name: name.clone() }),
             };
             anchors = its_anchors.clone().or(anchors);
             names.extend_from_slice(its_names);

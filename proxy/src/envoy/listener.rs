@@ -3,6 +3,7 @@
 use std::mem;
 
 use envoy_types::pb::envoy::{
+    config::core::v3::TrafficDirection,
     config::listener::v3::{self as pb, listener_filter::ConfigType},
     extensions::filters::listener::tls_inspector::v3::TlsInspector,
 };
@@ -15,12 +16,7 @@ use super::{
 use crate::config::{Address, Code, Inspection, Listener, Name};
 
 const HARMLESS: Harmless = Harmless {
-    no_effect: &[
-        "metadata",
-        "traffic_direction",
-        "ignore_global_conn_limit",
-        "bypass_overload_manager",
-    ],
+    no_effect: &["metadata", "ignore_global_conn_limit", "bypass_overload_manager"],
     tuning: &[
         "access_log",
         "stats_matcher",
@@ -45,6 +41,7 @@ pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener
     }
     let name = text(&mut pb.name);
     let stat_prefix = text(&mut pb.stat_prefix);
+    let inbound = mem::take(&mut pb.traffic_direction) == TrafficDirection::Inbound as i32;
     let backlog = count(&mut pb.tcp_backlog_size);
     // The deprecated field can only ask for what is the default by now.
     pb.reuse_port = false;
@@ -75,6 +72,7 @@ pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener
         name: Name::from(name.as_deref().unwrap_or(&address)),
         stat_name: value::stat_name(&stat_prefix.unwrap_or(address)),
         binding,
+        inbound,
         keepalive,
         inspection,
         chains,

@@ -46,7 +46,7 @@ pub(super) struct Exchange {
     response_timeout: Cell<Option<Duration>>,
     /// When the response timeout began to run, if it is running.
     awaited_since: Cell<Option<Instant>>,
-    /// The head as access rules saw it. Its headers are kept only if they looked at any.
+    /// The head as the caller sent it, for the rules of later updates to judge.
     judged: OnceCell<Head>,
     stage: RefCell<Stage>,
     responder: Cell<Option<Waker>>,
@@ -111,12 +111,12 @@ impl Drop for Ticket {
 
 impl Exchange {
     pub(super) fn admit(&self, head: &Head) -> Result<(), Failure> {
+        if self.session.is_overdue(self.started) {
+            return Err(Failure::new(Cause::ServiceRemoved, "the connection is closing"));
+        }
         // An HTTP/2 request's task may first run after an update that came since its arrival.
-        let access = &self.session.service().access;
-        access.admit(&self.session.caller, Some(head))?;
-        self.judged.get_or_init(|| {
-            if access.reads_headers() { head.clone() } else { head.without_headers() }
-        });
+        self.session.service().access.admit(&self.session.caller, Some(head))?;
+        self.judged.get_or_init(|| head.clone());
         Ok(())
     }
 

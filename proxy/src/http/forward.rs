@@ -31,7 +31,7 @@ pub(super) async fn handle(
         refusal.into_response(grpc, &ticket)
     });
     headers::set_server(response.headers_mut(), &ticket.service.options.headers.server);
-    if ticket.session.is_finishing() && ticket.session.is_http1() {
+    if ticket.session.closes_after_response() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     ticket.service.stats.count_response(response.status());

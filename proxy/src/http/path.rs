@@ -14,7 +14,7 @@ pub(super) fn clean(target: PathAndQuery, rules: PathRules) -> Result<PathAndQue
     let mut path = original.to_vec();
     let mut redirect = false;
     if rules.escaped_slashes != EscapedSlashes::Keep {
-        path = unescape(&path, |byte| matches!(byte, b'/' | b'\\'));
+        path = unescape(&path, is_slash);
         match (path != original, rules.escaped_slashes) {
             (true, EscapedSlashes::Reject) => {
                 return Err(Refusal::malformed("the path has an escaped slash"));
@@ -24,8 +24,11 @@ pub(super) fn clean(target: PathAndQuery, rules: PathRules) -> Result<PathAndQue
         }
     }
     if rules.normalize {
-        path =
-            normalize(&path).ok_or_else(|| Refusal::malformed("the path cannot be normalised"))?;
+        path = normalize(&path)
+            .filter(|path| {
+                rules.escaped_slashes == EscapedSlashes::Keep || unescape(path, is_slash) == *path
+            })
+            .ok_or_else(|| Refusal::malformed("the path cannot be normalised"))?;
     }
     if rules.merge_slashes {
         path.dedup_by(|next, previous| (*previous, *next) == (b'/', b'/'));
@@ -58,7 +61,7 @@ fn normalize(path: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let mut kept = Vec::new();
-    let mut segments = path.split(|byte| matches!(byte, b'/' | b'\\')).skip(1).peekable();
+    let mut segments = path.split(|byte| is_slash(*byte)).skip(1).peekable();
     while let Some(segment) = segments.next() {
         if segment == b".." {
             kept.pop();
@@ -70,6 +73,10 @@ fn normalize(path: &[u8]) -> Option<Vec<u8>> {
         }
     }
     Some([b"/", &kept.join(&b'/')[..]].concat())
+}
+
+fn is_slash(byte: u8) -> bool {
+    matches!(byte, b'/' | b'\\')
 }
 
 /// Decodes the escapes of the bytes that `wanted` picks.
@@ -130,6 +137,7 @@ mod tests {
             |escaped_slashes| PathRules { escaped_slashes, merge_slashes: true, ..NORMALIZE };
         assert_eq!(cleaned("/a%2f..%5C%2Fb", rules(EscapedSlashes::Unescape)).unwrap(), "/b");
         assert_eq!(cleaned("/a%2Fb", rules(EscapedSlashes::Reject)), None);
+        assert_eq!(cleaned("/a/..%%32%46b", rules(EscapedSlashes::Reject)), None);
     }
 
     #[test]

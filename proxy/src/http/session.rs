@@ -34,6 +34,7 @@ pub(crate) struct Session {
     /// `None` on HTTP/2, where heads are framed and interleaved.
     head: RefCell<Option<HeadWatch>>,
     served_http10: Cell<bool>,
+    winding_down: Cell<bool>,
     /// Set once the connection is to take no more requests: when it last sent anything.
     finishing: Cell<Option<Instant>>,
     stats: Stats<HttpStats>,
@@ -47,7 +48,8 @@ impl Session {
         let (alarm, timeouts) = (Alarm::new(), service.options.timeouts);
         alarm.ring_by(timeouts.idle.map(|limit| now + limit));
         alarm.ring_by(timeouts.max_connection_duration.map(|limit| now + limit));
-        let (exchanges, requests, head, served_http10, finishing) = Default::default();
+        let (exchanges, requests, head, served_http10, winding_down, finishing) =
+            Default::default();
         let (service, idle_since) = (service.into(), now.into());
         Rc::new(Self {
             caller,
@@ -60,6 +62,7 @@ impl Session {
             requests,
             head,
             served_http10,
+            winding_down,
             finishing,
             stats,
         })
@@ -74,6 +77,20 @@ impl Session {
         for exchange in self.in_flight() {
             exchange.review(&service.access);
         }
+    }
+
+    /// Closes the connection after its next response. Closing it while idle instead could cross a
+    /// request on the wire.
+    pub(crate) fn wind_down(&self, on: bool) {
+        self.winding_down.set(on);
+    }
+
+    /// For a response's head: whether it is to say that the connection will close.
+    pub(super) fn closes_after_response(&self) -> bool {
+        if self.winding_down.get() {
+            self.finish();
+        }
+        self.is_finishing() && self.is_http1()
     }
 
     pub(super) fn service(&self) -> Ref<'_, Arc<Service>> {
@@ -126,8 +143,14 @@ impl Session {
         self.served_http10.get()
     }
 
-    pub(super) fn is_finishing(&self) -> bool {
+    fn is_finishing(&self) -> bool {
         self.finishing.get().is_some()
+    }
+
+    /// Whether a request comes so long after the caller was told to stop that it did not cross the
+    /// notice on the wire. Such a connection is no longer judged by updates.
+    pub(super) fn is_overdue(&self, now: Instant) -> bool {
+        self.finishing.get().is_some_and(|since| now > since + CLOSE_PATIENCE)
     }
 
     /// Lets the exchanges in flight end, and then closes.

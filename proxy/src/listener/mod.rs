@@ -9,6 +9,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub(crate) use self::{
     index::{ChainIndex, Facts},
+    port::Which,
     worker::{Worker, Workers},
 };
 use crate::{
@@ -26,6 +27,7 @@ pub(crate) type Snapshot = HashMap<Address, (Arc<Bound>, Arc<Listener>)>;
 
 pub(crate) struct Listener {
     pub name: Name,
+    pub inbound: bool,
     pub keepalive: Option<Keepalive>,
     pub inspection: Inspection,
     /// A chain that cannot serve keeps its match, and refuses with its reason.

@@ -3,7 +3,11 @@
 //! When the listener changes, each connection is judged as if it arrived now. One that would be
 //! turned away is cut, one whose service is gone is drained, and the rest carry on.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+};
 
 use slab::Slab;
 use tokio::time::Instant;
@@ -21,6 +25,16 @@ pub(super) struct Port {
     /// `None` once the address is no longer listened on.
     listener: RefCell<Option<Arc<Listener>>>,
     open: RefCell<Slab<Rc<Open>>>,
+    winding_down: Cell<Which>,
+}
+
+/// The listeners that still accept, but close each HTTP connection after its next response.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Which {
+    #[default]
+    Nothing,
+    Inbound,
+    All,
 }
 
 pub(super) struct Open {
@@ -66,7 +80,18 @@ impl Port {
     /// Fails if an update during the connection's handshake has turned it away.
     pub(super) fn track(&self, open: Open) -> Result<Tracked<'_>, Failure> {
         open.review(self)?;
+        open.wind_down(self.is_winding_down());
         Ok(Tracked { port: self, key: self.open.borrow_mut().insert(Rc::new(open)) })
+    }
+
+    pub(super) fn wind_down(&self, which: Which) {
+        self.winding_down.set(which);
+        self.open.borrow().iter().for_each(|(_, open)| open.wind_down(self.is_winding_down()));
+    }
+
+    fn is_winding_down(&self) -> bool {
+        let inbound = self.listener.borrow().as_ref().is_some_and(|listener| listener.inbound);
+        self.winding_down.get() >= if inbound { Which::Inbound } else { Which::All }
     }
 
     pub(super) async fn update(&self, listener: Option<Arc<Listener>>, drain_by: Instant) {
@@ -109,6 +134,12 @@ impl Open {
         tether: Rc<Tether>,
     ) -> Self {
         Self { facts, caller, chain: chain.into(), serving, tether }
+    }
+
+    fn wind_down(&self, on: bool) {
+        if let Serving::Http(session) = &self.serving {
+            session.wind_down(on);
+        }
     }
 
     fn review(&self, port: &Port) -> Result<(), Failure> {

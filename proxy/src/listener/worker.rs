@@ -20,7 +20,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Snapshot, connection, port::Port};
+use super::{Snapshot, Which, connection, port::Port};
 use crate::{
     config::Address,
     net::{Acceptor, Detached, Socket},
@@ -39,6 +39,7 @@ struct Mailbox {
 enum Order {
     Apply(Arc<Snapshot>, oneshot::Sender<()>),
     Accept(Arc<Snapshot>, oneshot::Sender<()>),
+    WindDown(Which, oneshot::Sender<()>),
     Serve { address: Address, socket: Detached, source: Option<SocketAddr>, load: Load },
 }
 
@@ -78,6 +79,10 @@ impl Workers {
         self.order_all(|done| Order::Apply(snapshot.clone(), done)).await;
         // Only now, or a worker could be handed a connection before it knows the listener.
         self.order_all(|done| Order::Accept(snapshot.clone(), done)).await;
+    }
+
+    pub(crate) async fn wind_down(&self, which: Which) {
+        self.order_all(|done| Order::WindDown(which, done)).await;
     }
 
     async fn order_all(&self, order: impl Fn(oneshot::Sender<()>) -> Order) {
@@ -121,14 +126,23 @@ impl Worker {
     pub(crate) async fn run(mut self) {
         stats::enter_worker(self.index);
         let mut stations = HashMap::<Address, Station>::new();
+        let mut winding_down = Which::Nothing;
         while let Some(order) = self.orders.recv().await {
             match order {
                 Order::Apply(snapshot, done) => {
                     self.apply(&snapshot, &mut stations).await;
+                    if winding_down != Which::Nothing {
+                        stations.values().for_each(|station| station.port.wind_down(winding_down));
+                    }
                     let _ = done.send(());
                 }
                 Order::Accept(snapshot, done) => {
                     self.start_accepting(&snapshot, &mut stations);
+                    let _ = done.send(());
+                }
+                Order::WindDown(which, done) => {
+                    winding_down = which;
+                    stations.values().for_each(|station| station.port.wind_down(which));
                     let _ = done.send(());
                 }
                 Order::Serve { address, socket, source, load } => {

@@ -28,13 +28,24 @@ impl Bound {
     pub(crate) fn new(binding: &Binding) -> io::Result<Self> {
         let socket = match &binding.address {
             Address::Ip(address) => bind_tcp(*address, binding)?,
-            Address::Unix(path) => bind_unix(path, binding.mode)?,
+            Address::Unix(path) => bind_unix(path)?,
         };
+        Self::set_mode(binding)?;
         socket.set_nonblocking(true)?;
         // The kernel caps the backlog at `net.core.somaxconn`.
         socket.listen(binding.backlog.and_then(|n| n.try_into().ok()).unwrap_or(i32::MAX))?;
         static BOUND: AtomicUsize = AtomicUsize::new(0);
         Ok(Self { socket, serial: BOUND.fetch_add(1, Ordering::Relaxed) })
+    }
+
+    /// Gives the file of a bound Unix socket its permissions.
+    pub(crate) fn set_mode(binding: &Binding) -> io::Result<()> {
+        match (&binding.address, binding.mode) {
+            (Address::Unix(path), Some(mode)) => {
+                fs::set_permissions(path, fs::Permissions::from_mode(mode))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// How many sockets were bound before this one.
@@ -65,16 +76,13 @@ fn bind_tcp(address: SocketAddr, binding: &Binding) -> io::Result<socket2::Socke
     Ok(socket)
 }
 
-fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<socket2::Socket> {
+fn bind_unix(path: &Path) -> io::Result<socket2::Socket> {
     let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
     // A socket's file outlives its process. Any other kind of file is not ours to remove.
     if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket()) {
         fs::remove_file(path)?;
     }
     socket.bind(&SockAddr::unix(kernel_path(path))?)?;
-    if let Some(mode) = mode {
-        fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-    }
     Ok(socket)
 }
 

@@ -21,12 +21,6 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    pub(crate) fn without_headers(&self) -> Self {
-        let (method, authority, target) =
-            (self.method.clone(), self.authority.clone(), self.target.clone());
-        Self { method, https: self.https, authority, target, headers: HeaderMap::new() }
-    }
-
     fn scheme(&self) -> &'static str {
         if self.https { "https" } else { "http" }
     }

@@ -8,6 +8,9 @@ const HTTP1_BUFFER: usize = 256 * 1024;
 /// hyper's own limit, at which it parses headers without setting up a table first.
 const HTTP1_HEADERS: u32 = 100;
 
+/// hyper sets aside room for this many on every parse, whatever the message holds.
+const MOST_HTTP1_HEADERS: u32 = 8192;
+
 /// What RFC 9113 adds to the size of each header.
 const HTTP2_HEADER_OVERHEAD: u32 = 32;
 
@@ -17,7 +20,7 @@ pub(crate) fn http1_buffer(head_bytes: u32) -> usize {
 
 /// `None` if hyper is best left at its default.
 pub(crate) fn http1_headers(count: u32) -> Option<usize> {
-    (count != HTTP1_HEADERS).then_some(count as usize)
+    (count != HTTP1_HEADERS).then_some(count.min(MOST_HTTP1_HEADERS) as usize)
 }
 
 pub(crate) fn http2_header_list(head_bytes: u32, count: u32) -> u32 {

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::Caller;
 use crate::{
-    config::{Condition, Decision, Field, HeaderMatch, Input, Rbac, Rules, StringMatch},
+    config::{Condition, Decision, Input, Rbac, Rules, StringMatch},
     net::{Cause, Failure, Head},
     observe::{RbacStats, ShadowRbacStats, Stats},
 };
@@ -14,7 +14,6 @@ use crate::{
 /// A chain's RBAC filters of one level. All must allow a call.
 pub(crate) struct Access {
     filters: Vec<Filter>,
-    reads_headers: bool,
 }
 
 struct Filter {
@@ -27,16 +26,13 @@ struct Filter {
 impl Access {
     /// `scope` goes before the names of the filters' counters.
     pub(crate) fn new(filters: &[Rbac], scope: &str) -> Self {
-        let enforced = filters.iter().flat_map(|filter| &filter.enforced);
-        let reads_headers =
-            enforced.flat_map(|rules| &rules.rules).any(|rule| reads_headers(&rule.when));
         let filters = filters.iter().map(|filter| Filter {
             enforced: filter.enforced.clone(),
             shadow: filter.shadow.clone(),
             stats: Stats::new(format!("{scope}{}", filter.stat_prefix)),
             shadow_stats: Stats::new(format!("{scope}{}", filter.shadow_stat_prefix)),
         });
-        Self { filters: filters.collect(), reads_headers }
+        Self { filters: filters.collect() }
     }
 
     /// Judges a new call, and counts the outcome.
@@ -60,23 +56,6 @@ impl Access {
     pub(crate) fn review(&self, caller: &Caller, request: Option<&Head>) -> Result<(), Failure> {
         let mut enforced = self.filters.iter().flat_map(|filter| &filter.enforced);
         enforced.try_for_each(|rules| Call { caller, request }.enforce(rules))
-    }
-
-    /// Whether a verdict can depend on a request's headers, beyond its method, host and path.
-    pub(crate) fn reads_headers(&self) -> bool {
-        self.reads_headers
-    }
-}
-
-fn reads_headers(condition: &Condition) -> bool {
-    match condition {
-        Condition::All(parts) | Condition::Any(parts) => parts.iter().any(reads_headers),
-        Condition::Not(inner) => reads_headers(inner),
-        Condition::Header(HeaderMatch { field, .. })
-        | Condition::Input(Input::Request(field), _) => {
-            matches!(field, Field::Header(_))
-        }
-        _ => false,
     }
 }
 

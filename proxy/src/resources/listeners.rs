@@ -63,6 +63,7 @@ fn listener(name: Name, stat_name: Name, address: SocketAddr, chains: Vec<ChainE
         name,
         stat_name,
         binding: Binding { dual_stack, ..Binding::new(Address::Ip(address)) },
+        inbound: true,
         keepalive: None,
         inspection: Inspection { tls, ..Inspection::default() },
         chains,

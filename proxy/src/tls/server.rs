@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use rustls::{
     Connection, HandshakeKind, ServerConfig, ServerConnection, crypto::aws_lc_rs::Ticketer,
-    server::NoServerSessionStorage, sign::SingleCertAndKey,
+    pki_types::UnixTime, server::NoServerSessionStorage, sign::SingleCertAndKey,
 };
 use webpki::KeyUsage;
 
@@ -87,7 +87,9 @@ impl ServerContext {
     pub(crate) fn trusts(&self, peer: Option<&Peer>) -> Result<(), Failure> {
         let verdict = match (&self.settings.verifier, peer) {
             (Some(verifier), Some(peer)) => {
-                verifier.verify(&peer.chain, KeyUsage::client_auth(), peer.verified_at)
+                let at = |time| verifier.verify(&peer.chain, KeyUsage::client_auth(), time);
+                // A CA that has been reissued since was not valid yet at that time.
+                at(peer.verified_at).or_else(|_| at(UnixTime::now()))
             }
             (Some(_), None) if self.settings.require_client_certificate => Err(Untrusted::Absent),
             _ => Ok(()),

@@ -15,7 +15,11 @@ use hyper::{
     client::conn::{TrySendError, http1, http2},
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{sync::Notify, task::spawn_local, time::Instant};
+use tokio::{
+    sync::Notify,
+    task::{JoinHandle, spawn_local},
+    time::Instant,
+};
 
 use super::Upload;
 use crate::{
@@ -38,6 +42,7 @@ pub(super) enum Channel {
 pub(super) struct Http1 {
     pub sender: http1::SendRequest<Upload>,
     pub life: Life,
+    driver: JoinHandle<hyper::Result<()>>,
 }
 
 pub(super) struct Http2 {
@@ -144,8 +149,7 @@ impl Http1 {
         }
         let (sender, driver) =
             builder.handshake(TokioIo::new(connection)).await.map_err(|error| classify(&error))?;
-        spawn_local(driver);
-        Ok(Box::new(Self { sender, life }))
+        Ok(Box::new(Self { sender, life, driver: spawn_local(driver) }))
     }
 
     async fn send(&mut self, request: Request<Upload>) -> Result<Response<Incoming>, SendError> {
@@ -169,6 +173,15 @@ impl Http1 {
     pub(super) fn claim(self: Box<Self>) -> Channel {
         self.life.count_request();
         Channel::Http1(self)
+    }
+}
+
+impl Drop for Http1 {
+    fn drop(&mut self) {
+        // hyper would wait for an origin that has stopped reading to take the rest of the request.
+        if !self.sender.is_ready() {
+            self.driver.abort();
+        }
     }
 }
 
@@ -202,16 +215,14 @@ impl Http2 {
 
         let ours = options.http2.max_streams;
         let max_streams = Rc::new(Cell::new(ours.min(ASSUMED_STREAMS)));
-        let reported = max_streams.clone();
+        let (limit, room) = (max_streams.clone(), vacancy.clone());
         spawn_local(async move {
             let mut driver = pin!(driver);
             poll_fn(|cx| {
-                reported.set(
-                    driver
-                        .current_max_send_streams()
-                        .try_into()
-                        .map_or(ours, |theirs| ours.min(theirs)),
-                );
+                let theirs = u32::try_from(driver.current_max_send_streams()).unwrap_or(u32::MAX);
+                if limit.replace(ours.min(theirs)) < limit.get() {
+                    room.notify_waiters();
+                }
                 driver.as_mut().poll(cx)
             })
             .await

@@ -113,10 +113,13 @@ impl Pool {
             } else if starving.is_none() {
                 // Look once more after being counted, or a close in between would go unnoticed.
                 starving = Some(Starving::new(self));
-                continue;
+                reuse = Reuse::Allowed;
+                // An idle HTTP/1.1 connection is on its way to a request that has waited longer.
+                if self.starved.get() > 1 && protocol == UpstreamProtocol::Http1 {
+                    continue;
+                }
             } else {
                 tokio::select! { () = self.vacancy.notified() => {}, () = closed => {} }
-                reuse = Reuse::Allowed;
             }
             if let Some(channel) = self.take(protocol, reuse) {
                 return Ok(channel);
@@ -257,9 +260,6 @@ impl<'a> Starving<'a> {
         pool.starved.update(|here| here + 1);
         if others == 0 {
             pools::sweep_everywhere();
-        }
-        if !pool.idle.borrow().is_empty() {
-            pool.vacancy.notify_one();
         }
         Self { pool, _permit: permit }
     }

@@ -33,6 +33,17 @@ impl Upload {
     }
 }
 
+impl Drop for Upload {
+    fn drop(&mut self) {
+        // Over HTTP/1.1 hyper stops at the stated length, before an HTTP/2 caller's end of stream.
+        if let Some((body, observer)) = &self.source
+            && body.size_hint().exact() == Some(0)
+        {
+            observer.finished();
+        }
+    }
+}
+
 impl Body for Upload {
     type Data = Bytes;
     /// hyper resets an HTTP/2 stream with the reason that it finds in the error.
