@@ -12,13 +12,8 @@ use crate::{
 #[divan::bench(args = [10, 10_000])]
 fn route(bencher: Bencher<'_, '_>, services: usize) {
     let hosts = (0..services).map(|service| {
-        let route = Route {
-            name: "".into(),
-            matches: RouteMatch::everything(),
-            action: RouteAction::Respond { status: http::StatusCode::OK, body: "".into() },
-            request_edits: Vec::new(),
-            response_edits: Vec::new(),
-        };
+        let action = RouteAction::Respond { status: http::StatusCode::OK, body: "".into() };
+        let route = Route::new("".into(), RouteMatch::everything(), action);
         VirtualHost {
             name: "".into(),
             domains: vec![format!("service-{service}.test")],
@@ -28,7 +23,7 @@ fn route(bencher: Bencher<'_, '_>, services: usize) {
     let table = RouteTable { hosts: hosts.collect(), ..RouteTable::default() };
     let router = Router::new(&table, &mut Slots::default());
     let head = Head::get("service-7.test", "/v1/charges?limit=10");
-    router.route(&head).unwrap();
+    router.route(&head, |_| None).unwrap();
 
-    bencher.bench_local(|| router.route(black_box(&head)).is_ok());
+    bencher.bench_local(|| router.route(black_box(&head), |_| None).is_ok());
 }

@@ -7,7 +7,11 @@ use postern_lab::{Ca, Identity, eventually_eq, kuma::*};
 
 use crate::rig::{Outbound, Protocol, Service, Zone};
 
-in_both_variants!(revoking_a_permission_stops_open_callers, revoking_a_ca_stops_open_callers);
+in_both_variants!(
+    revoking_a_permission_stops_open_callers,
+    revoking_a_ca_stops_open_callers,
+    a_rejected_ca_vouches_for_nobody_and_spares_other_domains
+);
 
 async fn revoking_a_permission_stops_open_callers(xds: Xds) {
     for kind in MeshKind::BOTH {
@@ -39,6 +43,39 @@ async fn revoking_a_ca_stops_open_callers(xds: Xds) {
             },
         )
         .await;
+    }
+}
+
+async fn a_rejected_ca_vouches_for_nobody_and_spares_other_domains(xds: Xds) {
+    let (partner, mut garbled) = (Ca::new("partner"), Ca::new("partner"));
+    garbled.pem = "no certificate".into();
+    for (kind, domain) in [(MeshKind::Builtin, "default"), (MeshKind::Spiffe, "partner")] {
+        let mut zone = Zone::of_kind(kind, xds).await;
+        let [own, ..] = zone.add_one_of_each();
+        let guest = partner.issue(&[&format!("spiffe://{domain}/web")]);
+        let guest = Outbound::to(&zone, &zone.services[0]).showing(Some(&guest));
+        let trusting = |zone: &Zone, ca: &Ca| match kind {
+            MeshKind::Builtin => ca_secret(&zone.mesh.trust_name(), &[ca]),
+            MeshKind::Spiffe => {
+                spiffe_secret(&zone.mesh.trust_name(), &[("default", &zone.mesh.ca), (domain, ca)])
+            }
+        };
+        zone.trust = trusting(&zone, &partner);
+        zone.start().await;
+        let _sidecar = zone.sidecar([&own, &guest]).await;
+        let mut stream = guest.open().await;
+
+        zone.trust = trusting(&zone, &garbled);
+        assert_eq!(zone.offer().await.len(), 1);
+
+        stream.ended().await;
+        guest.assert_refused().await;
+        if matches!(kind, MeshKind::Spiffe) {
+            own.assert_served().await;
+        }
+        zone.trust = trusting(&zone, &partner);
+        zone.apply().await;
+        guest.assert_served().await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::{Destinations, HeaderMatch, Name, Rbac, StringMatch};
+use super::{Destinations, HeaderMatch, Name, Rbac, RequestLimit, Step, StringMatch};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Http {
@@ -15,6 +15,9 @@ pub(crate) struct Http {
     /// Judged for each request, after its path is normalised. All must allow it.
     pub access: Vec<Rbac>,
     pub routes: RouteSource,
+    /// The keys under which routes may test the caller's URI SANs, joined by commas.
+    pub caller_keys: Vec<Name>,
+    pub steps: Vec<Step>,
     pub timeouts: HttpTimeouts,
     pub path: PathRules,
     pub headers: ProxyHeaders,
@@ -172,6 +175,15 @@ pub(crate) struct Route {
     /// Those of the route, its virtual host and its table, in the order that they apply.
     pub request_edits: Vec<HeaderEdit>,
     pub response_edits: Vec<HeaderEdit>,
+    /// Its own limits, by the filter that applies them.
+    pub limits: Vec<(Name, RequestLimit)>,
+}
+
+impl Route {
+    pub(crate) fn new(name: Name, matches: RouteMatch, action: RouteAction) -> Self {
+        let (request_edits, response_edits, limits) = Default::default();
+        Self { name, matches, action, request_edits, response_edits, limits }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -181,12 +193,14 @@ pub(crate) struct RouteMatch {
     /// A parameter that must be present, and a test on its first value.
     pub query: Vec<(String, Option<StringMatch>)>,
     pub grpc_only: bool,
+    /// Tests on what the chain keeps under a key; see [`Http::caller_keys`].
+    pub state: Vec<(Name, StringMatch)>,
 }
 
 impl RouteMatch {
     pub(crate) fn everything() -> Self {
         let path = PathMatch::Prefix { text: String::new(), ignore_case: false };
-        Self { path, headers: Vec::new(), query: Vec::new(), grpc_only: false }
+        Self { path, headers: Vec::new(), query: Vec::new(), grpc_only: false, state: Vec::new() }
     }
 }
 

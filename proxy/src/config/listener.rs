@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::{Address, Destinations, Http, Keepalive, Name, PathRules, Rbac, ServerTls, Validation};
+use super::{
+    Address, ConnectionLimit, Destinations, Http, Keepalive, Name, PathRules, Rbac, ServerTls,
+    Validation,
+};
 
 /// A listener that was rejected has no chains: it keeps its address and refuses everyone.
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +97,8 @@ pub(crate) struct Chain {
     pub tls: Option<ServerTls>,
     /// With none, the proxy's own limit applies.
     pub handshake_timeout: Option<Duration>,
+    /// Applied before the handshake, which is what they are there to spare.
+    pub limits: Vec<ConnectionLimit>,
     /// Judged once for each connection. All must allow it.
     pub access: Vec<Rbac>,
     pub service: Service,

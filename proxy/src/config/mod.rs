@@ -10,12 +10,13 @@ mod diagnostic;
 mod http;
 mod listener;
 mod matcher;
+mod shaping;
 mod tls;
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc};
 
 pub(crate) use self::{
-    access::*, cluster::*, diagnostic::*, http::*, listener::*, matcher::*, tls::*,
+    access::*, cluster::*, diagnostic::*, http::*, listener::*, matcher::*, shaping::*, tls::*,
 };
 
 /// The name of a resource, cheap to copy into logs and references.

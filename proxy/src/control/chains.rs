@@ -8,7 +8,7 @@ use crate::{
     http::{self, Router},
     listener::{Chain, Service},
     net::{Cause, Failure},
-    policy::Access,
+    policy::{Access, ConnectionLimit},
     tcp,
 };
 
@@ -153,11 +153,13 @@ impl ChainSlot {
         {
             return Ok(current.clone());
         }
+        let new_limits = || config.limits.iter().map(ConnectionLimit::new).collect();
         Ok(Arc::new(Chain {
             name: self.name.clone(),
             matches: self.matches.clone(),
             tls,
             handshake_timeout: config.handshake_timeout,
+            limits: current.map_or_else(new_limits, |chain| chain.limits.clone()),
             access: Access::new(&config.access, ""),
             service,
         }))

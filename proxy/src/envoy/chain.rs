@@ -6,8 +6,9 @@ use envoy_types::pb::{
     envoy::{
         config::listener::v3::{self as pb, filter::ConfigType},
         extensions::filters::network::{
-            http_connection_manager::v3::HttpConnectionManager, rbac::v3::Rbac,
-            tcp_proxy::v3::TcpProxy,
+            http_connection_manager::v3::HttpConnectionManager,
+            local_ratelimit::v3::LocalRateLimit, rbac::v3::Rbac,
+            set_filter_state::v3::Config as SetFilterState, tcp_proxy::v3::TcpProxy,
         },
     },
     google::protobuf::Any,
@@ -16,14 +17,15 @@ use envoy_types::pb::{
 use super::{
     chain_match::chain_match,
     connection_manager::connection_manager,
-    rbac,
+    filter_state, rate_limit, rbac,
     report::{Harmless, Report, is, take},
     tcp_proxy::tcp_proxy,
     tls,
     value::{self, allow_false},
 };
 use crate::config::{
-    Chain, ChainEntry, ChainMatch, Code, Guard, Name, RejectedChain, ServerTls, Service,
+    Chain, ChainEntry, ChainMatch, Code, ConnectionLimit, Guard, Http, Name, RejectedChain,
+    ServerTls, Service,
 };
 
 /// An unreadable match is an error for the listener. Any other stays with the chain.
@@ -36,11 +38,11 @@ pub(super) fn entry(cx: &mut Report, mut pb: pb::FilterChain) -> Option<ChainEnt
     let doubts = cx.doubts();
     // A chain without filters is how Envoy is told to refuse, so no older version may stay.
     let refuses = pb.filters.is_empty();
-    let Parts { tls, handshake_timeout, guard, service, .. } =
+    let Parts { tls, handshake_timeout, limits, guard, service, .. } =
         cx.naming(|| title(&name, &matches), |cx| parts(cx, pb));
     let chain = match service {
         Some(service) => {
-            Ok(Chain { tls, handshake_timeout, access: guard.connection_access, service })
+            Ok(Chain { tls, handshake_timeout, limits, access: guard.connection_access, service })
         }
         None if refuses || cx.doubts() > doubts => Err(RejectedChain { guard: None }),
         None => Err(RejectedChain { guard: Some(guard) }),
@@ -67,12 +69,12 @@ fn parts(cx: &mut Report, mut pb: pb::FilterChain) -> Parts {
         parts.handshake_timeout = cx.beside_access(|cx| {
             take!(cx.optional, pb.transport_socket_connect_timeout, value::timeout).flatten()
         });
-        let mut last_is_rbac = false;
+        let mut last_passes_on = false;
         take!(cx.list, pb.filters, |cx, pb| {
-            last_is_rbac = filter(cx, pb, &mut parts).is_some() && !parts.ended;
+            last_passes_on = filter(cx, pb, &mut parts).is_some() && !parts.ended;
             Some(())
         });
-        if last_is_rbac {
+        if last_passes_on {
             let message = "the last filter must be a TCP proxy or an HTTP connection manager";
             cx.beside_access(|cx| cx.error_at("filters", Code::Dangling, message));
         }
@@ -88,6 +90,8 @@ fn parts(cx: &mut Report, mut pb: pb::FilterChain) -> Parts {
 struct Parts {
     tls: Option<ServerTls>,
     handshake_timeout: Option<Duration>,
+    limits: Vec<ConnectionLimit>,
+    caller_keys: Vec<Name>,
     guard: Guard,
     /// Whether a terminal filter has been seen, sound or not.
     ended: bool,
@@ -113,6 +117,12 @@ fn extension(cx: &mut Report, any: &Any, parts: &mut Parts) -> Option<()> {
     if is::<Rbac>(any) {
         let filter = cx.unpack(any)?;
         parts.guard.connection_access.push(rbac::network(cx, filter));
+    } else if is::<LocalRateLimit>(any) {
+        let limit = cx.unpack(any)?;
+        parts.limits.extend(cx.beside_access(|cx| rate_limit::connections(cx, limit)));
+    } else if is::<SetFilterState>(any) {
+        let filter = cx.unpack(any)?;
+        parts.caller_keys.extend(filter_state::caller_keys(cx, filter));
     } else if is::<TcpProxy>(any) {
         parts.ended = true;
         let proxy = cx.unpack(any)?;
@@ -121,7 +131,8 @@ fn extension(cx: &mut Report, any: &Any, parts: &mut Parts) -> Option<()> {
         parts.ended = true;
         let manager = cx.unpack(any)?;
         let http = connection_manager(cx, manager, &mut parts.guard);
-        parts.service = http.map(|http| Service::Http(Box::new(http)));
+        let caller_keys = std::mem::take(&mut parts.caller_keys);
+        parts.service = http.map(|http| Service::Http(Box::new(Http { caller_keys, ..http })));
     } else {
         return cx.unknown_extension(any);
     }

@@ -88,6 +88,8 @@ pub(super) fn connection_manager(
             codec: codec?,
             access: filters.access,
             routes: routes?,
+            caller_keys: Vec::new(),
+            steps: filters.steps,
             timeouts,
             path,
             headers,

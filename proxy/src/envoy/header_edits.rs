@@ -65,7 +65,7 @@ fn removal(cx: &mut Report, name: String) -> Option<HeaderEdit> {
 }
 
 /// Gives no edit for an empty value, unless that is asked for.
-fn addition(cx: &mut Report, mut option: HeaderValueOption) -> Option<HeaderEdit> {
+pub(super) fn addition(cx: &mut Report, mut option: HeaderValueOption) -> Option<HeaderEdit> {
     let header = take!(cx.required, option.header, header);
     let mut action = take!(cx.variant, option.append_action);
     if let Some(append) = flag(&mut option.append) {

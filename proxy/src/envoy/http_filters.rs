@@ -3,18 +3,22 @@
 use std::mem;
 
 use envoy_types::pb::{
+    envoy::extensions::common::matching::v3::ExtensionWithMatcher,
     envoy::extensions::filters::{
-        http::{grpc_stats::v3::FilterConfig as GrpcStats, rbac::v3::Rbac, router::v3::Router},
+        http::{
+            fault::v3::HttpFault, grpc_stats::v3::FilterConfig as GrpcStats,
+            local_ratelimit::v3::LocalRateLimit, rbac::v3::Rbac, router::v3::Router,
+        },
         network::http_connection_manager::v3::{HttpFilter, http_filter::ConfigType},
     },
     google::protobuf::Any,
 };
 
 use super::{
-    rbac,
+    fault, rate_limit, rbac,
     report::{Harmless, Report, is},
 };
-use crate::config::{self, Code};
+use crate::config::{self, Code, Name, Step};
 
 const ROUTER_HARMLESS: Harmless = Harmless {
     // Both concern `x-envoy-*` request headers, which are removed unread.
@@ -31,6 +35,7 @@ const ROUTER_HARMLESS: Harmless = Harmless {
 #[derive(Default)]
 pub(super) struct HttpFilters {
     pub access: Vec<config::Rbac>,
+    pub steps: Vec<Step>,
     pub envoy_headers: bool,
     has_router: bool,
 }
@@ -42,13 +47,13 @@ pub(super) fn http_filters(cx: &mut Report, all: Vec<HttpFilter>) -> HttpFilters
             cx.error(Code::Invalid, "no filter may follow the router");
         }
         let optional = mem::take(&mut filter.is_optional);
+        let name = Name::from(mem::take(&mut filter.name));
         let read = match filter.config_type.take() {
             Some(ConfigType::TypedConfig(any)) => {
-                cx.field("typed_config", &any, |cx, any| filters.add(cx, any, optional))
+                cx.field("typed_config", &any, |cx, any| filters.add(cx, name, any, optional))
             }
             other => cx.other(&mut filter.config_type, other, "typed_config"),
         };
-        filter.name.clear();
         cx.finish(&filter);
         read
     });
@@ -60,10 +65,20 @@ pub(super) fn http_filters(cx: &mut Report, all: Vec<HttpFilter>) -> HttpFilters
 }
 
 impl HttpFilters {
-    fn add(&mut self, cx: &mut Report, any: &Any, optional: bool) -> Option<()> {
+    fn add(&mut self, cx: &mut Report, name: Name, any: &Any, optional: bool) -> Option<()> {
         if is::<Rbac>(any) {
             let filter = cx.unpack(any)?;
             self.access.push(rbac::http(cx, filter));
+        } else if is::<LocalRateLimit>(any) {
+            let limit = cx.unpack(any)?;
+            let default = cx.beside_access(|cx| rate_limit::requests(cx, limit));
+            self.steps.push(Step::Limit { filter: name, default });
+        } else if is::<HttpFault>(any) {
+            let filter = cx.unpack(any)?;
+            self.steps.push(Step::Fault(cx.beside_access(|cx| fault::fault(cx, filter))));
+        } else if is::<ExtensionWithMatcher>(any) {
+            let filter = cx.unpack(any)?;
+            self.steps.push(Step::Fault(fault::skippable(cx, filter)?));
         } else if is::<Router>(any) {
             self.has_router = true;
             let mut router: Router = cx.unpack(any)?;

@@ -12,8 +12,9 @@ use envoy_types::pb::envoy::config::route::v3::{
 use http::{StatusCode, uri::PathAndQuery};
 
 use super::{
+    filter_state,
     header_edits::{Edits, take_edits},
-    matcher,
+    matcher, rate_limit,
     report::{Harmless, Report, take},
     value::{self, count, flag, text},
 };
@@ -84,10 +85,15 @@ pub(super) fn route(cx: &mut Report, mut pb: pb::Route, inherited: &Inherited) -
             }
             other => cx.other(&mut pb.action, other, "route or direct_response"),
         };
+        let limits = take!(cx.map, pb.typed_per_filter_config, |cx, filter, any| {
+            let limit = cx.unpack(&any)?;
+            let limit = cx.beside_access(|cx| rate_limit::requests(cx, limit));
+            Some((Name::from(filter), limit?))
+        });
         cx.finish_but(&pb, ROUTE_HARMLESS);
-        Some((action?, edits))
+        Some((action?, edits, limits))
     });
-    let Some((action, Edits { request, response })) = rest else {
+    let Some((action, Edits { request, response }, limits)) = rest else {
         return Some(rejected(name, matches?));
     };
     Some(Route {
@@ -96,12 +102,12 @@ pub(super) fn route(cx: &mut Report, mut pb: pb::Route, inherited: &Inherited) -
         action,
         request_edits: request,
         response_edits: response,
+        limits,
     })
 }
 
 pub(super) fn rejected(name: Name, matches: RouteMatch) -> Route {
-    let action = RouteAction::Rejected;
-    Route { name, matches, action, request_edits: Vec::new(), response_edits: Vec::new() }
+    Route::new(name, matches, RouteAction::Rejected)
 }
 
 fn route_match(cx: &mut Report, mut pb: pb::RouteMatch) -> Option<RouteMatch> {
@@ -125,8 +131,9 @@ fn route_match(cx: &mut Report, mut pb: pb::RouteMatch) -> Option<RouteMatch> {
     let headers = take!(cx.list, pb.headers, matcher::header);
     let query = take!(cx.list, pb.query_parameters, query_parameter);
     let grpc_only = pb.grpc.take().is_some();
+    let state = take!(cx.list, pb.filter_state, filter_state::test);
     cx.finish(&pb);
-    Some(RouteMatch { path: path?, headers, query, grpc_only })
+    Some(RouteMatch { path: path?, headers, query, grpc_only, state })
 }
 
 fn query_parameter(
@@ -219,11 +226,7 @@ fn weighted(cx: &mut Report, mut pb: pb::WeightedCluster, shared: &Labels) -> Op
 }
 
 fn respond(cx: &mut Report, mut pb: pb::DirectResponseAction, limit: u32) -> Option<RouteAction> {
-    let status = take!(cx.field, pb.status, |cx, status| {
-        let status = u16::try_from(status).ok().filter(|status| (200..600).contains(status));
-        (status.and_then(|status| StatusCode::from_u16(status).ok()))
-            .or_else(|| cx.invalid("must be from 200 to 599"))
-    });
+    let status = take!(cx.field, pb.status, value::status);
     let body = take!(cx.optional, pb.body, |cx, body| match value::data(cx, body)? {
         Data::File(_) => cx.unsupported("a body from a file is not supported"),
         Data::Inline(body) if body.len() > limit as usize => {

@@ -4,15 +4,16 @@ use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use envoy_types::pb::{
     envoy::config::core::v3::{DataSource, Metadata, data_source::Specifier},
+    envoy::r#type::v3::{FractionalPercent, fractional_percent::DenominatorType},
     google::protobuf::{self as pb, value::Kind},
 };
-use http::HeaderValue;
+use http::{HeaderValue, StatusCode};
 
 use super::{
     proto::NOT_BASE64,
-    report::{Harmless, Report},
+    report::{Harmless, Report, take},
 };
-use crate::config::{Code, Data, Labels, Name, Weighted};
+use crate::config::{Chance, Code, Data, Labels, Name, Weighted};
 
 /// The namespace of the metadata that subsets select on.
 pub(super) const BALANCING: &str = "envoy.lb";
@@ -75,6 +76,21 @@ pub(super) fn stat_name(name: &str) -> Name {
         true => name.replace("://", "_").replace(":/", "_").replace(':', "_").into(),
         false => name.into(),
     }
+}
+
+pub(super) fn chance(cx: &mut Report, mut share: FractionalPercent) -> Option<Chance> {
+    let millionths = match take!(cx.variant, share.denominator)? {
+        DenominatorType::Hundred => 10_000,
+        DenominatorType::TenThousand => 100,
+        DenominatorType::Million => 1,
+    };
+    Some(Chance(share.numerator.saturating_mul(millionths)))
+}
+
+pub(super) fn status(cx: &mut Report, status: u32) -> Option<StatusCode> {
+    let status = u16::try_from(status).ok().filter(|status| (200..600).contains(status));
+    (status.and_then(|status| StatusCode::from_u16(status).ok()))
+        .or_else(|| cx.invalid("must be from 200 to 599"))
 }
 
 pub(super) fn header_value(cx: &mut Report, value: String) -> Option<HeaderValue> {

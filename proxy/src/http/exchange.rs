@@ -128,6 +128,11 @@ impl Exchange {
         }
     }
 
+    /// An injected delay does not count towards the route's timeout.
+    pub(super) fn was_delayed(&self) {
+        self.awaited_since.set(Some(Instant::now()));
+    }
+
     /// Starts the clocks, now that the route is known.
     pub(super) fn follow(&self, route: &Forward) {
         self.idle_timeout.update(|chain| route.stream_idle.unwrap_or(chain));
@@ -151,8 +156,12 @@ impl Exchange {
         let awaits_request = !self.uploaded.get() && matches!(*self.stage.borrow(), Stage::Waiting);
         let request_timeout = self.service.options.timeouts.request.filter(|_| awaits_request);
 
-        let failure = if let Some(limit) =
-            self.awaited_since.get().and_then(|since| passed(since, self.response_timeout.get()))
+        let awaits_origin = !self.download_progress().0;
+        let failure = if let Some(limit) = self
+            .awaited_since
+            .get()
+            .filter(|_| awaits_origin)
+            .and_then(|since| passed(since, self.response_timeout.get()))
         {
             Failure::new(Cause::ResponseTimeout, format!("no complete response within {limit:?}"))
         } else if let Some(limit) = passed(self.moved.get(), self.idle_timeout.get()) {

@@ -13,9 +13,11 @@ use super::{
     reply::{Content, Reply},
     request,
     router::Route,
+    steps,
+    throttle::Throttle,
 };
 use crate::{
-    config::{Forward, HostRewrite, RouteAction},
+    config::{Forward, HostRewrite, Name, RouteAction},
     net::{Cause, Failure, Head},
     upstream::{self, http::Upload},
 };
@@ -48,7 +50,11 @@ async fn serve(
     let (head, body) = request::accept(request, ticket)?;
     *grpc = head.is_grpc();
     ticket.admit(&head)?;
-    let route = service.router.route(&head).inspect_err(|_| service.stats.no_route.inc())?;
+    let state = |key: &Name| {
+        service.options.caller_keys.contains(key).then(|| ticket.session.caller.uris())?
+    };
+    let route = service.router.route(&head, state).inspect_err(|_| service.stats.no_route.inc())?;
+    let bandwidth = steps::take(&head, route, ticket).await?;
 
     let mut response = match &route.config.action {
         RouteAction::Forward(action) => forward(head, body, version, route, action, ticket).await?,
@@ -61,6 +67,9 @@ async fn serve(
             .into());
         }
     };
+    if let Content::Origin { throttle, .. } = response.body_mut() {
+        *throttle = bandwidth.map(Throttle::new);
+    }
     headers::edit(response.headers_mut(), &route.config.response_edits);
     Ok(response)
 }
@@ -86,6 +95,7 @@ async fn forward(
         .map_err(|failure| failure.of(&slot.name))?;
     ticket.limit_to(host.http());
 
+    headers::remove_mesh_internal(&mut head.headers);
     headers::edit(&mut head.headers, &route.config.request_edits);
     route.rewrite_path(&mut head, action)?;
     match (&action.host_rewrite, &host.hostname) {
@@ -114,5 +124,5 @@ async fn forward(
     // The origin's reason phrase is among them.
     parts.extensions.clear();
     headers::prepare_response(&mut parts.headers, options.headers.envoy.then(|| now - sent));
-    Ok(Response::from_parts(parts, Content::Origin { trailers }))
+    Ok(Response::from_parts(parts, Content::Origin { trailers, throttle: None }))
 }

@@ -65,6 +65,15 @@ pub(super) fn add_own(
     }
 }
 
+/// Kuma's headers describe the caller's place in the mesh. Routes and faults may test them, but
+/// they go no further unless a route adds them again.
+pub(super) fn remove_mesh_internal(headers: &mut HeaderMap) {
+    while let Some(name) = headers.keys().find(|name| name.as_str().starts_with("x-kuma-")).cloned()
+    {
+        headers.remove(name);
+    }
+}
+
 pub(super) fn prepare_response(headers: &mut HeaderMap, service_time: Option<Duration>) {
     remove_hop_by_hop(headers, |_, _| false);
     if let Some(time) = service_time {

@@ -10,6 +10,8 @@ mod reply;
 mod request;
 mod router;
 mod session;
+mod steps;
+mod throttle;
 
 use std::sync::Arc;
 
@@ -25,6 +27,7 @@ pub(crate) struct Service {
     name: Name,
     options: config::Http,
     access: Access,
+    steps: Vec<steps::Step>,
     pub router: Arc<Router>,
     stats: Stats<HttpStats>,
 }
@@ -33,9 +36,11 @@ impl Service {
     pub(crate) fn new(name: Name, config: &config::Http, router: Arc<Router>) -> Self {
         let scope = format!("http.{}", config.stat_name);
         let access = Access::new(&config.access, &format!("{scope}."));
+        let steps = config.steps.iter().map(|step| steps::Step::new(step, &scope)).collect();
         // The rules and routes have been compiled, so they need not be kept twice.
         let routes = config::RouteSource::Inline(config::RouteTable::default());
-        let options = config::Http { access: Vec::new(), routes, ..config.clone() };
-        Self { name, options, access, router, stats: Stats::new(scope) }
+        let options =
+            config::Http { access: Vec::new(), steps: Vec::new(), routes, ..config.clone() };
+        Self { name, options, access, steps, router, stats: Stats::new(scope) }
     }
 }

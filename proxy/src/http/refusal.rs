@@ -7,8 +7,11 @@ use http::{
     uri::PathAndQuery,
 };
 
-use super::{exchange::Exchange, reply::Content};
-use crate::net::{Cause, Failure};
+use super::{exchange::Exchange, headers, reply::Content};
+use crate::{
+    config::HeaderEdit,
+    net::{Cause, Failure},
+};
 
 /// Details can quote a peer, and a header must stay small.
 const LONGEST_DETAILS: usize = 400;
@@ -17,12 +20,12 @@ pub(super) struct Refusal {
     pub failure: Failure,
     /// With none, the cause decides.
     status: Option<StatusCode>,
-    location: Option<Box<str>>,
+    edits: Vec<HeaderEdit>,
 }
 
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
-        Self { failure, status: None, location: None }
+        Self { failure, status: None, edits: Vec::new() }
     }
 }
 
@@ -42,17 +45,24 @@ impl Refusal {
     pub(super) fn redirect(to: &PathAndQuery) -> Self {
         let refusal =
             Self::invalid(StatusCode::TEMPORARY_REDIRECT, "the path has an escaped slash");
-        Self { location: Some(to.as_str().into()), ..refusal }
+        refusal.edited(
+            to.as_str().parse().into_iter().map(|to| HeaderEdit::Set(LOCATION, to)).collect(),
+        )
+    }
+
+    pub(super) fn edited(self, edits: Vec<HeaderEdit>) -> Self {
+        Self { edits, ..self }
     }
 
     pub(super) fn into_response(self, grpc: bool, exchange: &Exchange) -> Response<Content> {
-        let Self { failure, status, location } = self;
-        let (status, text) = match status {
-            None => as_envoy_replies(&failure, exchange.is_uploaded()),
-            Some(status) if failure.cause() == Cause::BadRequest => {
+        let Self { failure, status, edits } = self;
+        let (usual_status, text) = as_envoy_replies(&failure, exchange.is_uploaded());
+        let (status, text) = match (status, failure.cause()) {
+            (Some(status), Cause::BadRequest) => {
                 (status, status.canonical_reason().unwrap_or("").into())
             }
-            Some(status) => (status, String::new()),
+            (Some(status), Cause::Denied) => (status, String::new()),
+            (status, _) => (status.unwrap_or(usual_status), text),
         };
         // After a malformed or unfinished request, what follows on the connection cannot be trusted.
         if matches!(failure.cause(), Cause::BadRequest | Cause::CallerTimeout)
@@ -68,7 +78,7 @@ impl Refusal {
         if failure.cause() == Cause::Overloaded && exchange.service.options.headers.envoy {
             response.headers_mut().insert("x-envoy-overloaded", HeaderValue::from_static("true"));
         }
-        response.headers_mut().extend(location.and_then(|to| Some((LOCATION, to.parse().ok()?))));
+        headers::edit(response.headers_mut(), &edits);
         response
     }
 }
@@ -87,6 +97,8 @@ fn as_envoy_replies(failure: &Failure, request_complete: bool) -> (StatusCode, S
         Undeclared => (StatusCode::FORBIDDEN, format!("{}\n", failure.detail())),
         Misconfigured | NoCluster | ServiceRemoved => (unavailable, String::new()),
         Denied | CallerTls => (StatusCode::FORBIDDEN, "RBAC: access denied".into()),
+        RateLimited => (StatusCode::TOO_MANY_REQUESTS, "local_rate_limited".into()),
+        FaultInjected => (unavailable, "fault filter abort".into()),
         CallerTimeout => (StatusCode::REQUEST_TIMEOUT, "request timeout".into()),
         CallerClosed | BadRequest => (StatusCode::BAD_REQUEST, "Bad Request".into()),
         NoEndpoint | DnsError | DnsTimeout => (unavailable, "no healthy upstream".into()),
@@ -108,11 +120,13 @@ fn as_envoy_replies(failure: &Failure, request_complete: bool) -> (StatusCode, S
 fn grpc_error(status: StatusCode, text: &str) -> Response<Content> {
     let code: u16 = match status {
         StatusCode::BAD_REQUEST => 13,
+        StatusCode::UNAUTHORIZED => 16,
         StatusCode::FORBIDDEN => 7,
         StatusCode::NOT_FOUND => 12,
-        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => {
-            14
-        }
+        StatusCode::TOO_MANY_REQUESTS
+        | StatusCode::BAD_GATEWAY
+        | StatusCode::SERVICE_UNAVAILABLE
+        | StatusCode::GATEWAY_TIMEOUT => 14,
         _ => 2,
     };
     let mut response = Response::new(Content::Local(Bytes::new()));

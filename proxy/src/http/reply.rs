@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
@@ -12,14 +12,15 @@ use http::{
 };
 use hyper::body::{Body, Frame, SizeHint};
 
-use super::exchange::Ticket;
-use crate::net::Failure;
+use super::{exchange::Ticket, throttle::Throttle};
+use crate::{net::Failure, upstream::http::UploadObserver};
 
 pub(super) enum Content {
     Local(Bytes),
     /// The body that the exchange holds.
     Origin {
         trailers: bool,
+        throttle: Option<Box<Throttle>>,
     },
 }
 
@@ -55,27 +56,51 @@ impl Body for Reply {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let Self { content, ticket } = self.get_mut();
-        match content {
+        let (trailers, throttle) = match content {
+            Content::Local(body) if body.is_empty() => return Poll::Ready(None),
             Content::Local(body) => {
-                Poll::Ready((!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))))
+                return Poll::Ready(Some(Ok(Frame::data(std::mem::take(body)))));
             }
-            Content::Origin { trailers } => (ticket.poll_download(cx)).map(|frame| {
-                frame.filter(|frame| *trailers || !frame.as_ref().is_ok_and(Frame::is_trailers))
-            }),
+            Content::Origin { trailers, throttle } => (*trailers, throttle),
+        };
+        loop {
+            if let Some(throttle) = throttle.as_mut().filter(|throttle| !throttle.held.is_empty()) {
+                return throttle.poll_slice(cx).map(|slice| {
+                    ticket.moved();
+                    Some(Ok(Frame::data(slice)))
+                });
+            }
+            match (ready!(ticket.poll_download(cx)).transpose()?, &mut *throttle) {
+                (Some(frame), Some(throttle)) if frame.is_data() => {
+                    throttle.held = frame.into_data().unwrap_or_default()
+                }
+                (frame, _) => {
+                    return Poll::Ready(frame.filter(|frame| trailers || frame.is_data()).map(Ok));
+                }
+            }
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.content {
             Content::Local(body) => body.is_empty(),
-            Content::Origin { .. } => self.ticket.download_progress().0,
+            Content::Origin { throttle, .. } => {
+                held(throttle) == 0 && self.ticket.download_progress().0
+            }
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.content {
-            Content::Local(body) => SizeHint::with_exact(body.len() as u64),
-            Content::Origin { .. } => self.ticket.download_progress().1,
-        }
+        let exact = match &self.content {
+            Content::Local(body) => Some(body.len() as u64),
+            Content::Origin { throttle, .. } => {
+                self.ticket.download_progress().1.exact().map(|rest| rest + held(throttle))
+            }
+        };
+        exact.map(SizeHint::with_exact).unwrap_or_default()
     }
+}
+
+fn held(throttle: &Option<Box<Throttle>>) -> u64 {
+    throttle.as_ref().map_or(0, |throttle| throttle.held.len() as u64)
 }

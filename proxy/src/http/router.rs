@@ -4,8 +4,9 @@ use std::{borrow::Cow, cmp::Reverse, collections::HashMap};
 
 use super::{path, refusal::Refusal};
 use crate::{
-    config::{self, Forward, Name, PathMatch, RouteAction, RouteMatch, RouteTable},
+    config::{self, Forward, Name, PathMatch, RouteAction, RouteMatch, RouteTable, StringMatch},
     net::{Cause, Failure, Head},
+    policy::RequestLimit,
     upstream::{Destinations, Slots},
 };
 
@@ -25,6 +26,7 @@ pub(crate) struct Router {
 pub(crate) struct Route {
     pub(super) config: config::Route,
     pub(super) destinations: Destinations,
+    limits: Vec<(Name, RequestLimit)>,
 }
 
 impl Router {
@@ -48,13 +50,23 @@ impl Router {
         router
     }
 
-    pub(crate) fn route(&self, head: &Head) -> Result<&Route, Failure> {
+    /// `state` gives what the request's chain keeps under a key.
+    pub(crate) fn route<'a>(
+        &self,
+        head: &Head,
+        state: impl Fn(&Name) -> Option<Cow<'a, [u8]>>,
+    ) -> Result<&Route, Failure> {
         let host = if self.ignore_port { head.authority.host() } else { head.authority.as_str() };
         let Some(routes) = self.virtual_host(host).and_then(|index| self.hosts.get(index)) else {
             return Err(self.miss(format!("no service is declared for the host {host}")));
         };
+        let has = |(key, test): &(Name, StringMatch)| {
+            state(key).is_some_and(|value| test.matches(&value))
+        };
+        let route = routes.iter().find(|Route { config, .. }| {
+            holds(&config.matches, head) && config.matches.state.iter().all(has)
+        });
         // The path is left out of the message: it may hold a token.
-        let route = routes.iter().find(|route| holds(&route.config.matches, head));
         route.ok_or_else(|| self.miss(format!("no route of the host {host} matches the request")))
     }
 
@@ -89,7 +101,13 @@ impl Route {
             RouteAction::Forward(forward) => Destinations::new(&forward.destinations, slots),
             _ => Destinations::new(&Vec::new(), slots),
         };
-        Self { config: config.clone(), destinations }
+        let limits =
+            config.limits.iter().map(|(filter, limit)| (filter.clone(), RequestLimit::new(limit)));
+        Self { config: config.clone(), destinations, limits: limits.collect() }
+    }
+
+    pub(super) fn limit(&self, filter: &Name) -> Option<&RequestLimit> {
+        self.limits.iter().find(|(name, _)| name == filter).map(|(_, limit)| limit)
     }
 
     pub(super) fn rewrite_path(&self, head: &mut Head, action: &Forward) -> Result<(), Refusal> {
@@ -145,17 +163,10 @@ fn parameter<'a>(head: &'a Head, name: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{StringMatch, VirtualHost};
+    use crate::config::VirtualHost;
 
     fn route(name: &str, matches: RouteMatch) -> config::Route {
-        let (request_edits, response_edits) = Default::default();
-        config::Route {
-            name: name.into(),
-            matches,
-            action: RouteAction::Rejected,
-            request_edits,
-            response_edits,
-        }
+        config::Route::new(name.into(), matches, RouteAction::Rejected)
     }
 
     fn router(hosts: impl IntoIterator<Item = (&'static str, Vec<config::Route>)>) -> Router {
@@ -171,7 +182,7 @@ mod tests {
     }
 
     fn chosen<'a>(router: &'a Router, host: &'static str, target: &'static str) -> Option<&'a str> {
-        router.route(&Head::get(host, target)).ok().map(|route| &*route.config.name)
+        router.route(&Head::get(host, target), |_| None).ok().map(|route| &*route.config.name)
     }
 
     #[test]

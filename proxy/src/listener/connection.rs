@@ -15,7 +15,7 @@ use crate::{
         hello::{self, Hello},
     },
     observe::{ListenerStats, Stats, log_failure},
-    policy::Caller,
+    policy::{Caller, ConnectionLimit},
     tls::Stream,
 };
 
@@ -70,6 +70,7 @@ async fn admit(
         listener.stats.no_filter_chain_match.add((failure.cause() == Cause::NoChain).into());
     })?;
     let of_chain = |failure: Failure| failure.of(&chain.name);
+    chain.limits.iter().try_for_each(ConnectionLimit::admit).map_err(of_chain)?;
     let stream =
         terminate_tls(socket, hello, &chain, caller, &listener.stats).await.map_err(of_chain)?;
     chain.access.admit(caller, None).map_err(of_chain)?;

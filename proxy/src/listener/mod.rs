@@ -17,7 +17,7 @@ use crate::{
     http,
     net::{Bound, Failure},
     observe::{ListenerStats, Stats},
-    policy::Access,
+    policy::{Access, ConnectionLimit},
     tcp,
     tls::ServerContext,
 };
@@ -41,6 +41,7 @@ pub(crate) struct Chain {
     pub matches: Arc<ChainMatch>,
     pub tls: Option<Arc<ServerContext>>,
     pub handshake_timeout: Option<Duration>,
+    pub limits: Arc<[ConnectionLimit]>,
     pub access: Access,
     pub service: Service,
 }

@@ -52,6 +52,8 @@ causes! {
     NoCluster = "no_cluster", "NC", "proxy_configuration_error";
     ServiceRemoved = "service_removed", "-", "destination_not_found";
     Denied = "denied", "-", "http_request_denied";
+    RateLimited = "rate_limited", "RL", "http_request_denied";
+    FaultInjected = "fault_injected", "FI", "proxy_internal_response";
     CallerTls = "caller_tls", "-", "http_request_denied";
     CallerTimeout = "caller_timeout", "-", "http_request_error";
     CallerClosed = "caller_closed", "DC", "http_request_error";

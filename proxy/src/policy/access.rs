@@ -4,7 +4,7 @@ use std::{borrow::Cow, net::SocketAddr};
 
 use ipnet::IpNet;
 
-use super::Caller;
+use super::{Caller, caller::joined};
 use crate::{
     config::{Condition, Decision, Input, Rbac, Rules, StringMatch},
     net::{Cause, Failure, Head},
@@ -57,6 +57,11 @@ impl Access {
         let mut enforced = self.filters.iter().flat_map(|filter| &filter.enforced);
         enforced.try_for_each(|rules| Call { caller, request }.enforce(rules))
     }
+}
+
+/// For rules that choose requests, rather than guard against them.
+pub(super) fn allow(rules: &Rules, caller: &Caller, request: &Head) -> bool {
+    Call { caller, request: Some(request) }.decide(rules).allow
 }
 
 struct Call<'a> {
@@ -126,7 +131,7 @@ impl Call<'_> {
         let caller = self.caller;
         let shown = |value: &dyn ToString| Some(value.to_string().into_bytes().into());
         let value = match input {
-            Input::UriSan => joined(&caller.names()?.uris),
+            Input::UriSan => return caller.uris(),
             Input::DnsSan => joined(&caller.names()?.dns),
             Input::Subject => caller.names()?.subject.as_bytes().into(),
             Input::ServerName => caller.server_name.as_ref()?.as_bytes().into(),
@@ -137,12 +142,5 @@ impl Call<'_> {
             Input::Request(field) => return self.request?.field(field),
         };
         (!value.is_empty()).then_some(value)
-    }
-}
-
-fn joined(names: &[String]) -> Cow<'_, [u8]> {
-    match names {
-        [only] => only.as_bytes().into(),
-        _ => names.join(",").into_bytes().into(),
     }
 }

@@ -1,6 +1,6 @@
 //! What is known of a connection's other end.
 
-use std::{fmt, net::SocketAddr};
+use std::{borrow::Cow, fmt, net::SocketAddr};
 
 use crate::tls::{Names, Peer};
 
@@ -17,6 +17,11 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    /// Its URI SANs joined by commas, if it has any.
+    pub(crate) fn uris(&self) -> Option<Cow<'_, [u8]>> {
+        Some(joined(&self.names()?.uris)).filter(|uris| !uris.is_empty())
+    }
+
     pub(super) fn names(&self) -> Option<&Names> {
         self.peer.as_ref().map(|peer| &peer.names)
     }
@@ -32,5 +37,12 @@ impl fmt::Display for Caller {
             Some(source) => source.fmt(f),
             None => f.write_str("a Unix socket"),
         }
+    }
+}
+
+pub(super) fn joined(names: &[String]) -> Cow<'_, [u8]> {
+    match names {
+        [only] => only.as_bytes().into(),
+        _ => names.join(",").into_bytes().into(),
     }
 }

@@ -1,6 +1,18 @@
-//! Decides whether a call may go ahead.
+//! Decides whether a call may go ahead, and whether it is made to suffer.
 
 mod access;
 mod caller;
+mod fault;
+mod limit;
 
-pub(crate) use self::{access::Access, caller::Caller};
+pub(crate) use self::{
+    access::Access,
+    caller::Caller,
+    fault::Fault,
+    limit::{ConnectionLimit, RequestLimit},
+};
+use crate::config::Chance;
+
+fn happens(chance: Chance) -> bool {
+    fastrand::u32(..Chance::CERTAIN.0) < chance.0
+}

@@ -84,7 +84,13 @@ fn sni_chains(routing: &Routing<'_>) -> impl Iterator<Item = ChainEntry> {
 }
 
 fn chain(name: Name, matches: ChainMatch, service: Service) -> ChainEntry {
-    let chain = Chain { tls: None, handshake_timeout: None, access: Vec::new(), service };
+    let chain = Chain {
+        tls: None,
+        handshake_timeout: None,
+        limits: Vec::new(),
+        access: Vec::new(),
+        service,
+    };
     ChainEntry { name, matches, chain: Ok(chain) }
 }
 
@@ -103,6 +109,8 @@ fn http(stat_name: Name, hosts: Vec<VirtualHost>) -> Service {
     Service::Http(Box::new(Http {
         stat_name,
         codec: Codec::Auto,
+        caller_keys: Vec::new(),
+        steps: Vec::new(),
         access: Vec::new(),
         routes: RouteSource::Inline(RouteTable { hosts, ignore_port: false, closed: true }),
         timeouts: HttpTimeouts { request_head: Some(REQUEST_HEAD_TIMEOUT), ..Default::default() },
@@ -141,12 +149,6 @@ fn virtual_host(routing: &Routing<'_>, domains: Vec<String>, to: &Destinations) 
         max_stream_duration: None,
         missing_cluster_status: StatusCode::SERVICE_UNAVAILABLE,
     };
-    let route = Route {
-        name: name.clone(),
-        matches: RouteMatch::everything(),
-        action: RouteAction::Forward(forward),
-        request_edits: Vec::new(),
-        response_edits: Vec::new(),
-    };
+    let route = Route::new(name.clone(), RouteMatch::everything(), RouteAction::Forward(forward));
     VirtualHost { name: name.clone(), domains, routes: vec![route] }
 }

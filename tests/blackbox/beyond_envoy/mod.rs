@@ -5,6 +5,7 @@ mod dns;
 mod failures;
 mod gateway;
 mod instances;
+mod mesh_headers;
 mod quickstart;
 mod stale_connections;
 mod strangers;

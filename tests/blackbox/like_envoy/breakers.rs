@@ -138,3 +138,37 @@ async fn max_connections_bounds_tcp_streams() {
     admitted.pop();
     eventually("a free place", async || caller.echoes().await).await;
 }
+
+#[tokio::test]
+async fn one_http2_connection_carries_more_streams_than_were_assumed_before_its_settings() {
+    let lab = lab().await;
+    let origin = lab.origin().manual_http();
+    let single = thresholds(json!({"max_connections": 1}));
+    let (_proxy, caller) =
+        serve(&lab, hcm("api"), cluster("api", [origin.address]).with(http2()).with(single)).await;
+    let (mut client, mut calls, mut held) = (caller.http2().client().await, Vec::new(), Vec::new());
+
+    for _ in 0..150 {
+        calls.push(client.start(Request::get("/")).await);
+    }
+    for _ in 0..150 {
+        held.push(origin.next().await);
+    }
+
+    assert_eq!(origin.connections().len(), 1);
+}
+
+#[tokio::test]
+async fn an_upload_that_the_origin_stopped_reading_gives_its_connection_back() {
+    let lab = lab().await;
+    let origin = lab.origin().manual();
+    let impatient = hcm("api").with(json!({"stream_idle_timeout": "0.5s"}));
+    let (proxy, caller) = serve(&lab, impatient, cluster("api", [origin.address])).await;
+
+    let call = caller.http2().start(Request::post("/").body(vec![0; 32 << 20])).await;
+    let _unread = origin.next().await;
+    let _timed_out = call.try_reply().await;
+
+    proxy.expect_stat("http.api.downstream_rq_idle_timeout", 1).await;
+    proxy.expect_stat("cluster.api.upstream_cx_active", 0).await;
+}

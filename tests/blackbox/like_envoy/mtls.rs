@@ -159,3 +159,17 @@ async fn meshes_that_share_a_port_share_nothing_else() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_test_of_names_cannot_be_passed_by_showing_no_certificate() {
+    let (lab, mesh) = (lab().await, Mesh::builtin("default"));
+    let (mut plan, origin) = (Plan::new(&lab), lab.origin().echo());
+    plan.join(&mesh);
+    plan.cluster(cluster("db", [origin.address]));
+    let optional = mesh.egress_tls().with(json!({"require_client_certificate": null}));
+    let port = plan.port(chain([tcp_proxy("db")]).with(secured(optional))).tls("db.mes");
+    let _proxy = plan.start().await;
+
+    assert!(port.identity(&mesh.workload("web")).echoes().await);
+    assert!(!port.echoes().await);
+}

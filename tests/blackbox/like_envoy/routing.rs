@@ -137,3 +137,32 @@ async fn an_upgrade_that_is_not_configured_is_forbidden() {
     assert_eq!(caller.send(upgrade("h2c")).await.status, 200);
     assert_eq!(origin.last_request().header("upgrade"), None);
 }
+
+#[tokio::test]
+async fn a_route_can_test_the_callers_spiffe_id_through_filter_state() {
+    let (lab, mesh) = (lab().await, Mesh::spiffe("default"));
+    let mut plan = Plan::new(&lab);
+    let origins = ["own", "shared"].map(|name| lab.origin().named(name).http());
+    plan.join(&mesh);
+    plan.cluster(cluster("own", [origins[0].address]));
+    plan.cluster(cluster("shared", [origins[1].address]));
+    let id = json!({
+        "object_key": "caller", "factory_key": "envoy.string", "read_only": true, "skip_if_empty": true,
+        "format_string": {"text_format_source": {"inline_string": "%DOWNSTREAM_PEER_URI_SAN%"}},
+    });
+    let remember = typed(
+        "extensions.filters.network.set_filter_state.v3.Config",
+        json!({"on_downstream_tls_handshake": [id]}),
+    );
+    let only = |key: &str, service: &str| {
+        let test = json!({"key": key, "string_match": {"exact": mesh.spiffe_id(service)}});
+        route("/", "own").with(json!({"match": {"filter_state": [test]}}))
+    };
+    let table = routes([only("caller", "web"), only("unset", "batch"), route("/", "shared")]);
+    let filters = [remember, hcm("api").with(table)];
+    let port = plan.egress([mesh.chain("api.mes", filters)]).tls("api.mes");
+    let _proxy = plan.start().await;
+
+    assert_eq!(port.identity(&mesh.workload("web")).get("/").await.text(), "own");
+    assert_eq!(port.identity(&mesh.workload("batch")).get("/").await.text(), "shared");
+}

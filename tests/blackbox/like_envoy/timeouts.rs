@@ -253,3 +253,21 @@ async fn a_tcp_stream_has_a_maximum_duration_however_busy() {
     eventually_eq("echoes", false, async || wire.echoes().await).await;
     proxy.expect_stat("tcp.db.max_downstream_connection_duration", 1).await;
 }
+
+#[tokio::test]
+async fn the_route_timeout_runs_when_an_http2_body_ends_after_its_stated_length() {
+    let lab = lab().await;
+    let origin = lab.origin().manual_http();
+    let brief = routes([route("/", "api").with(json!({"route": {"timeout": "0.3s"}}))]);
+    let (_proxy, caller) =
+        serve(&lab, hcm("api").with(brief), cluster("api", [origin.address])).await;
+
+    let (body, call) =
+        caller.http2().stream(Request::post("/").header("content-length", "2")).await;
+    body.send("hi").await;
+    let mut exchange = origin.next().await;
+    exchange.body.receive(2).await;
+    body.finish();
+
+    assert_eq!(call.reply().await.status, 504);
+}

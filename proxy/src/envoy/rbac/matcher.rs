@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use envoy_types::pb::{
     envoy::{
         config::rbac::v3::{Action, rbac::Action as Verdict},
+        extensions::filters::common::matcher::action::v3::SkipFilter,
         extensions::matching::common_inputs::{network::v3 as network, ssl::v3 as ssl},
         r#type::matcher::v3::HttpRequestHeaderMatchInput,
     },
@@ -43,7 +44,7 @@ pub(super) fn rules(cx: &mut Report, pb: Matcher, subject: Subject) -> Rules {
 }
 
 /// A nested matcher that decides nothing hands over to the next entry, just as these rules do.
-fn flatten(cx: &mut Report, mut pb: Matcher, subject: Subject) -> Vec<Rule> {
+pub(super) fn flatten(cx: &mut Report, mut pb: Matcher, subject: Subject) -> Vec<Rule> {
     let mut rules = match pb.matcher_type.take() {
         Some(MatcherType::MatcherList(pb)) => {
             cx.field("matcher_list", pb, |cx, pb| list(cx, pb, subject))
@@ -110,17 +111,22 @@ fn outcome(cx: &mut Report, mut pb: OnMatch, subject: Subject) -> Option<Vec<Rul
         Some(on_match::OnMatch::Matcher(nested)) => {
             Some(cx.field("matcher", *nested, |cx, pb| flatten(cx, pb, subject)))
         }
-        Some(on_match::OnMatch::Action(action)) => {
-            cx.field("action", action, decision).map(|then| vec![Rule { when: ALWAYS, then }])
-        }
+        Some(on_match::OnMatch::Action(action)) => cx
+            .field("action", action, |cx, pb| decision(cx, pb, subject))
+            .map(|then| vec![Rule { when: ALWAYS, then }]),
         None => cx.invalid("needs action or matcher"),
     };
     cx.finish(&pb);
     rules
 }
 
-fn decision(cx: &mut Report, mut pb: TypedExtensionConfig) -> Option<Decision> {
+fn decision(cx: &mut Report, mut pb: TypedExtensionConfig, subject: Subject) -> Option<Decision> {
     take!(cx.required, pb.typed_config, |cx, any| {
+        if subject == Subject::Skip {
+            return cx
+                .unpack(&any)
+                .map(|SkipFilter {}| Decision { allow: false, policy: Name::default() });
+        }
         let mut action: Action = cx.unpack(&any)?;
         let verdict: Verdict = take!(cx.variant, action.action)?;
         let policy = Name::from(std::mem::take(&mut action.name));

@@ -14,7 +14,7 @@ use envoy_types::pb::{
 };
 
 use super::report::{Harmless, Report};
-use crate::config::{Code, Condition, Rbac, Rules};
+use crate::config::{Code, Condition, Rbac, Rule, Rules};
 
 const ALWAYS: Condition = Condition::All(Vec::new());
 
@@ -26,6 +26,8 @@ type Join = fn(Vec<Condition>) -> Condition;
 enum Subject {
     Connection,
     Request,
+    /// A request, for which another filter may be skipped.
+    Skip,
 }
 
 pub(super) fn network(cx: &mut Report, mut pb: network::Rbac) -> Rbac {
@@ -50,6 +52,11 @@ pub(super) fn http(cx: &mut Report, mut pb: http::Rbac) -> Rbac {
     };
     cx.finish_but(&pb, Harmless::tuning(&["track_per_rule_stats"]));
     filter
+}
+
+/// The rules of a matcher that says when to skip a filter. Each of them denies.
+pub(super) fn skips(cx: &mut Report, pb: Matcher) -> Vec<Rule> {
+    matcher::flatten(cx, pb, Subject::Skip)
 }
 
 fn enforced(
@@ -104,7 +111,7 @@ impl Subject {
     fn needs_request<T>(self, cx: &mut Report, test: Option<T>) -> Option<T> {
         match self {
             Self::Connection => cx.invalid("a network filter cannot test a request"),
-            Self::Request => test,
+            Self::Request | Self::Skip => test,
         }
     }
 
@@ -112,7 +119,7 @@ impl Subject {
     fn needs_connection<T>(self, cx: &mut Report, test: Option<T>) -> Option<T> {
         match self {
             Self::Connection => test,
-            Self::Request => cx.unsupported(
+            Self::Request | Self::Skip => cx.unsupported(
                 "an address from x-forwarded-for is not supported; test the direct one",
             ),
         }

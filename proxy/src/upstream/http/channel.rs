@@ -7,6 +7,7 @@ use std::{
     io,
     pin::pin,
     rc::Rc,
+    task::Waker,
 };
 
 use http::{Request, Response, header::TRANSFER_ENCODING};
@@ -78,12 +79,16 @@ struct Seen {
     head: RefCell<Option<HeadWatch>>,
     /// To hyper a TLS error is a closed connection, and it may come before any request.
     tls_failure: OnceCell<Failure>,
+    /// On HTTP/2, told of the first bytes, which are the origin's settings.
+    awaits_settings: Cell<Option<Waker>>,
 }
 
 impl Meter for Rc<Seen> {
     fn received(&self, data: &[u8]) {
         if let Some(head) = &mut *self.head.borrow_mut() {
             head.scan(data);
+        } else if let Some(task) = self.awaits_settings.take() {
+            task.wake();
         }
     }
 
@@ -216,9 +221,14 @@ impl Http2 {
         let ours = options.http2.max_streams;
         let max_streams = Rc::new(Cell::new(ours.min(ASSUMED_STREAMS)));
         let (limit, room) = (max_streams.clone(), vacancy.clone());
+        let mut seen = Some(life.seen.clone());
         spawn_local(async move {
             let mut driver = pin!(driver);
             poll_fn(|cx| {
+                // hyper tells the origin's limit only when asked.
+                if let Some(seen) = seen.take() {
+                    seen.awaits_settings.set(Some(cx.waker().clone()));
+                }
                 let theirs = u32::try_from(driver.current_max_send_streams()).unwrap_or(u32::MAX);
                 if limit.replace(ours.min(theirs)) < limit.get() {
                     room.notify_waiters();
