@@ -113,8 +113,12 @@ impl Tables<'_> {
             None => "Single".to_owned(),
         };
         let (name, number) = (self.name(field.name()), field.number());
+        let marking = field.parent_pool().get_extension_by_name("udpa.annotations.sensitive");
+        let marking = marking.ok_or("the descriptors do not mark sensitive fields")?;
+        let sensitive = field.options().get_extension(&marking).as_bool() == Some(true);
         Ok(format!(
-            "Field {{ name: {name}, number: {number}, kind: Kind::{kind}, shape: Shape::{shape} }}"
+            "Field {{ name: {name}, number: {number}, kind: Kind::{kind}, shape: Shape::{shape}, \
+             sensitive: {sensitive} }}"
         ))
     }
 

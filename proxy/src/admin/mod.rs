@@ -1,59 +1,160 @@
-//! The admin port: readiness and stats.
+//! The admin port, with Envoy's routes and formats.
 
+mod certs;
+mod clusters;
+mod config_dump;
+mod life;
+mod listeners;
+mod message;
+mod process;
 mod stats;
+mod status;
 
-use std::{cell::Cell, convert::Infallible, rc::Rc};
+use std::{convert::Infallible, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{Method, Request, Response, StatusCode, header::ORIGIN};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::task::spawn_local;
+use tokio::{
+    sync::Mutex,
+    task::{spawn_blocking, spawn_local},
+};
 
-use crate::net::Acceptor;
+pub(crate) use self::{life::Life, process::Process};
+use self::{
+    life::State,
+    message::{Answer, Query, Reply},
+};
+use crate::{
+    control::{Overview, Window},
+    net::Acceptor,
+};
 
-const INDEX: &str = "postern admin\n\n  /ready  whether the proxy is serving\n  /stats  counters, gauges and histograms\n";
+const INDEX: &str = "admin commands are:
+  /certs: certificates in use
+  /clusters: clusters and their hosts; format=json
+  /config_dump: the configuration, with secrets redacted; include_eds, resource
+  /drain_listeners (POST): drain listeners; graceful, skip_exit, inboundonly
+  /healthcheck/fail (POST): fail readiness, and ask HTTP callers to reconnect
+  /healthcheck/ok (POST): undo /healthcheck/fail
+  /listeners: listeners and their addresses; format=json
+  /logging (POST): show or change the log level; level
+  /quitquitquit (POST): exit at once
+  /ready: whether the proxy is serving
+  /server_info: version, state and flags
+  /stats: counters, gauges and histograms; format=json|prometheus, filter, usedonly, text_readouts
+  /stats/prometheus: the same, for Prometheus
+  /status: each service's endpoints, health, certificates and last error; format=json
+";
 
-/// Where the process is in its life.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum State {
-    #[default]
-    Initializing,
-    Live,
-    Draining,
+pub(crate) struct Admin {
+    life: Rc<Life>,
+    process: Arc<Process>,
+    window: Rc<Window>,
+    /// Reports are made one at a time, so that they cannot take more than one CPU from traffic.
+    reporting: Arc<Mutex<()>>,
 }
 
-pub(crate) async fn serve(acceptor: Acceptor, state: Rc<Cell<State>>) {
-    loop {
-        let (socket, _) = acceptor.accept().await;
-        let state = state.clone();
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, state.get())))
-        });
-        spawn_local(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .serve_connection(TokioIo::new(socket), service),
-        );
+/// The proxy at one moment.
+struct View {
+    state: State,
+    connections: usize,
+    process: Arc<Process>,
+    overview: Overview,
+}
+
+enum Route {
+    Ready,
+    Index,
+    Report(fn(&View, &Query) -> Answer),
+    Order(fn(&Rc<Life>, &Query) -> Answer),
+}
+
+fn route(path: &str) -> Option<Route> {
+    Some(match path {
+        "/" | "/help" => Route::Index,
+        "/certs" => Route::Report(certs::certs),
+        "/clusters" => Route::Report(clusters::clusters),
+        "/config_dump" => Route::Report(config_dump::config_dump),
+        "/drain_listeners" => Route::Order(Life::drain_listeners),
+        "/healthcheck/fail" => Route::Order(|life, _| life.fail_health(true)),
+        "/healthcheck/ok" => Route::Order(|life, _| life.fail_health(false)),
+        "/listeners" => Route::Report(listeners::listeners),
+        "/logging" => Route::Order(|_, query| process::logging(query)),
+        "/quitquitquit" => Route::Order(|life, _| life.quit()),
+        "/ready" => Route::Ready,
+        "/server_info" => Route::Report(process::server_info),
+        "/stats" => Route::Report(stats::stats),
+        "/stats/prometheus" => Route::Report(stats::prometheus),
+        "/status" => Route::Report(status::status),
+        _ => return None,
+    })
+}
+
+impl Admin {
+    pub(crate) fn new(life: Rc<Life>, process: Process, window: Rc<Window>) -> Rc<Self> {
+        Rc::new(Self { life, process: Arc::new(process), window, reporting: Arc::default() })
     }
-}
 
-fn answer<B>(request: &Request<B>, state: State) -> Response<Full<Bytes>> {
-    let (status, text) = match (request.uri().path(), state) {
-        ("/ready", State::Live) => (StatusCode::OK, "LIVE\n".into()),
-        ("/ready", State::Initializing) => {
-            (StatusCode::SERVICE_UNAVAILABLE, "INITIALIZING\n".into())
+    pub(crate) async fn serve(self: Rc<Self>, acceptor: Acceptor) {
+        loop {
+            let (socket, _) = acceptor.accept().await;
+            let admin = self.clone();
+            let service = service_fn(move |request: Request<_>| {
+                let admin = admin.clone();
+                async move { Ok::<_, Infallible>(admin.respond(request.map(drop)).await) }
+            });
+            spawn_local(
+                http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .serve_connection(TokioIo::new(socket), service),
+            );
         }
-        ("/ready", State::Draining) => (StatusCode::SERVICE_UNAVAILABLE, "DRAINING\n".into()),
-        ("/stats", _) => (StatusCode::OK, stats::text()),
-        ("/", _) => (StatusCode::OK, INDEX.into()),
-        _ => (StatusCode::NOT_FOUND, INDEX.into()),
-    };
-    let mut response = Response::new(Full::from(text));
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, http::HeaderValue::from_static("text/plain; charset=UTF-8"));
-    response
+    }
+
+    async fn respond(&self, request: Request<()>) -> Response<Full<Bytes>> {
+        self.answer(&request).await.unwrap_or_else(|refusal| refusal).into()
+    }
+
+    async fn answer(&self, request: &Request<()>) -> Answer {
+        let query = Query::of(request.uri());
+        match route(request.uri().path()) {
+            None => Err(Reply::error(StatusCode::NOT_FOUND, format!("invalid path. {INDEX}"))),
+            Some(Route::Index) => Ok(Reply::text(INDEX)),
+            Some(Route::Ready) => self.life.ready(),
+            Some(Route::Report(report)) => self.report(report, query).await,
+            Some(Route::Order(_)) if request.method() != Method::POST => {
+                let why = format!("Method {} not allowed, POST required.", request.method());
+                Err(Reply::error(StatusCode::METHOD_NOT_ALLOWED, why))
+            }
+            // Any web page can make a browser post to a port on loopback.
+            Some(Route::Order(_)) if request.headers().contains_key(ORIGIN) => {
+                Err(Reply::error(StatusCode::FORBIDDEN, "a web page may not change the proxy\n"))
+            }
+            Some(Route::Order(order)) => {
+                let answer = order(&self.life, &query);
+                self.life.settle().await;
+                answer
+            }
+        }
+    }
+
+    /// A large report must not hold up updates, DNS and probes, which share this thread.
+    async fn report(&self, report: fn(&View, &Query) -> Answer, query: Query) -> Answer {
+        let turn = self.reporting.clone().lock_owned().await;
+        let view = View {
+            state: self.life.state(),
+            connections: self.life.connections(),
+            process: self.process.clone(),
+            overview: self.window.overview(),
+        };
+        let made = spawn_blocking(move || {
+            let _turn = turn;
+            report(&view, &query)
+        });
+        made.await
+            .map_err(|why| Reply::error(StatusCode::INTERNAL_SERVER_ERROR, why.to_string()))?
+    }
 }

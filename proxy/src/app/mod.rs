@@ -1,7 +1,17 @@
 //! Starts the threads, and runs until told to stop.
 
-use std::{cell::Cell, io, net::SocketAddr, num::NonZeroUsize, rc::Rc, time::Duration};
+mod watchdog;
 
+use std::{
+    io,
+    net::SocketAddr,
+    num::NonZeroUsize,
+    path::PathBuf,
+    rc::Rc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use bytes::Bytes;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::{
     runtime::{Builder, Runtime},
@@ -10,13 +20,14 @@ use tokio::{
 };
 
 use crate::{
-    admin::{self, State},
+    admin::{Admin, Life, Process},
     config::{Binding, Resources},
-    control::{self, Control},
+    control::{self, Control, Window},
     dns::Resolver,
     envoy::Ads,
     listener::{Snapshot, Worker, Workers},
     net::Bound,
+    observe::StatTag,
 };
 
 /// How often a draining process looks whether its last connection has closed.
@@ -33,6 +44,9 @@ pub(crate) struct Plan {
     pub drain_time: Duration,
     /// Printed once the proxy is ready.
     pub banner: String,
+    /// Its file, and the encoded message.
+    pub bootstrap: Option<(PathBuf, Bytes)>,
+    pub stat_tags: Vec<StatTag>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -45,12 +59,21 @@ pub(crate) enum StartError {
     System(#[from] io::Error),
 }
 
-pub(crate) fn run(plan: Plan) -> Result<(), StartError> {
+pub(crate) fn run(mut plan: Plan, version: String) -> Result<(), StartError> {
     raise_descriptor_limit();
     let count = plan.workers.map_or_else(std::thread::available_parallelism, Ok)?;
     let (workers, unstarted) = Workers::new(count.get(), plan.drain_time);
     unstarted.into_iter().enumerate().try_for_each(start_worker)?;
-    LocalSet::new().block_on(&runtime()?, serve(plan, workers))
+    let process = Process {
+        version,
+        started: Instant::now(),
+        started_at: SystemTime::now(),
+        workers: count.get(),
+        drain_time: plan.drain_time,
+        bootstrap: plan.bootstrap.take(),
+        stat_tags: std::mem::take(&mut plan.stat_tags),
+    };
+    LocalSet::new().block_on(&runtime()?, serve(plan, process, workers))
 }
 
 fn runtime() -> io::Result<Runtime> {
@@ -60,7 +83,12 @@ fn runtime() -> io::Result<Runtime> {
 fn start_worker((index, worker): (usize, Worker)) -> io::Result<()> {
     let runtime = runtime()?;
     let thread = std::thread::Builder::new().name(format!("worker-{index}"));
-    thread.spawn(move || LocalSet::new().block_on(&runtime, worker.run())).map(drop)
+    let work = move || {
+        let tasks = LocalSet::new();
+        tasks.spawn_local(watchdog::watch(index));
+        tasks.block_on(&runtime, worker.run());
+    };
+    thread.spawn(work).map(drop)
 }
 
 /// The usual soft limit of 1024 is there for `select`, and would cap the proxy at 500 streams.
@@ -72,19 +100,28 @@ fn raise_descriptor_limit() {
     }
 }
 
-async fn serve(plan: Plan, workers: Workers) -> Result<(), StartError> {
+async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let state = Rc::new(Cell::new(State::default()));
+    let window = Rc::new(Window::default());
+    let life = Life::new(workers.clone(), window.clone(), plan.drain_time);
+    if let Some(binding) = &plan.admin {
+        let acceptor = Bound::new(binding).and_then(|socket| socket.acceptor());
+        let acceptor =
+            acceptor.map_err(|error| StartError::Admin(binding.address.clone(), error))?;
+        spawn_local(Admin::new(life.clone(), process, window.clone()).serve(acceptor));
+    }
     tokio::select! {
-        outcome = configure(plan, workers.clone(), &state) => return outcome,
+        outcome = configure(plan, workers.clone(), window, &life) => return outcome,
+        () = life.told_to_quit() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
         _ = terminate.recv() => {}
     }
     tracing::info!(connections = workers.connections(), "draining");
-    state.set(State::Draining);
+    life.begin_stopping();
     tokio::select! {
         () = drain(&workers) => {}
+        () = life.told_to_quit() => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
@@ -95,20 +132,16 @@ async fn serve(plan: Plan, workers: Workers) -> Result<(), StartError> {
 async fn configure(
     plan: Plan,
     workers: Workers,
-    state: &Rc<Cell<State>>,
+    window: Rc<Window>,
+    life: &Life,
 ) -> Result<(), StartError> {
-    if let Some(binding) = plan.admin {
-        let acceptor = Bound::new(&binding).and_then(|socket| socket.acceptor());
-        let acceptor = acceptor.map_err(|error| StartError::Admin(binding.address, error))?;
-        spawn_local(admin::serve(acceptor, state.clone()));
-    }
-    let mut control = Control::new(workers, Resolver::new(&plan.dns_servers));
+    let mut control = Control::new(workers, Resolver::new(&plan.dns_servers), window);
     let faults = control.load(plan.resources).await;
     if !faults.is_empty() {
         return Err(StartError::Configuration(faults.join("; ")));
     }
     let ready = || {
-        state.set(State::Live);
+        life.become_ready();
         tracing::info!("ready");
         // Nobody need be reading.
         let _ = io::Write::write_all(&mut io::stdout(), plan.banner.as_bytes());
@@ -117,7 +150,7 @@ async fn configure(
         Some(ads) => control::follow(control, ads, ready).await.map_err(StartError::Configuration),
         None => {
             ready();
-            std::future::pending().await
+            control.stand().await
         }
     }
 }

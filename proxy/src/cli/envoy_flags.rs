@@ -1,18 +1,27 @@
 //! Running in Envoy's place.
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    io::{self, Write},
+    num::NonZeroUsize,
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
-use super::LogLevel;
-use crate::{app::Plan, check, envoy::Bootstrap};
+use clap::ValueEnum;
+
+use crate::{app::Plan, check, envoy::Bootstrap, observe::log::Level};
 
 #[derive(clap::Args)]
 pub(super) struct EnvoyFlags {
     /// An Envoy bootstrap, in YAML or JSON
     #[arg(short, long, value_name = "FILE")]
     config_path: PathBuf,
+    #[arg(long, value_enum, default_value = "serve", ignore_case = true)]
+    pub mode: Mode,
     /// Worker threads [default: one for each CPU that the process may use]
     #[arg(long, value_name = "N")]
-    concurrency: Option<NonZeroUsize>,
+    concurrency: Option<usize>,
     /// How long connections may go on after their service is removed, or after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     drain_time_s: u32,
@@ -24,15 +33,35 @@ pub(super) struct EnvoyFlags {
         default_value = "info",
         ignore_case = true
     )]
-    pub log_level: LogLevel,
+    pub log_level: Level,
+    /// Accepted for Envoy's sake: postern's log has one level
+    #[arg(long, value_name = "LEVELS")]
+    component_log_level: Option<String>,
+    /// Accepted for Envoy's sake: a drain always applies to all connections at once
+    #[arg(long, value_name = "STRATEGY", value_parser = ["immediate", "gradual"])]
+    drain_strategy: Option<String>,
+    /// Accepted for Envoy's sake: the cpuset is always heeded
+    #[arg(long)]
+    cpuset_threads: bool,
     /// Accepted for Envoy's sake: postern has no hot restart
     #[arg(long)]
     disable_hot_restart: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Mode {
+    /// Run the proxy
+    Serve,
+    /// Check the bootstrap and exit, opening no socket
+    Validate,
+}
+
 impl EnvoyFlags {
     pub(super) fn plan(&self) -> Option<Plan> {
-        let Bootstrap { admin, resources, dns_servers, ads } =
+        if self.component_log_level.as_ref().is_some_and(|levels| !levels.is_empty()) {
+            eprintln!("warning: --component-log-level has no effect; use --log-level");
+        }
+        let Bootstrap { admin, resources, dns_servers, ads, stat_tags, encoded } =
             check::load_bootstrap(&self.config_path)?;
         let drain_time = Duration::from_secs(self.drain_time_s.into());
         Some(Plan {
@@ -40,9 +69,21 @@ impl EnvoyFlags {
             ads,
             admin,
             dns_servers,
-            workers: self.concurrency,
+            // Envoy, too, takes 0 for 1.
+            workers: (self.concurrency).map(|n| NonZeroUsize::new(n).unwrap_or(NonZeroUsize::MIN)),
             drain_time,
             banner: String::new(),
+            bootstrap: Some((self.config_path.clone(), encoded)),
+            stat_tags,
         })
+    }
+
+    pub(super) fn validate(&self) -> ExitCode {
+        if self.plan().is_none() {
+            return ExitCode::FAILURE;
+        }
+        // Nobody need be reading.
+        let _ = writeln!(io::stdout(), "configuration '{}' OK", self.config_path.display());
+        ExitCode::SUCCESS
     }
 }

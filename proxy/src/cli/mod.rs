@@ -2,27 +2,27 @@
 
 mod envoy_flags;
 mod run;
+mod status;
+mod version;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{fmt::Display, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand, ValueEnum};
-use tracing::level_filters::LevelFilter;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::{envoy_flags::EnvoyFlags, run::RunFlags};
+use self::{
+    envoy_flags::{EnvoyFlags, Mode},
+    run::RunFlags,
+    status::StatusFlags,
+};
 use crate::{
     app::{self, Plan},
     check,
-    observe::log,
+    observe::log::{self, Level},
 };
 
 /// An egress proxy. It runs from resource files, or in Envoy's place from a bootstrap.
 #[derive(Parser)]
-#[command(
-    name = "postern",
-    version,
-    args_conflicts_with_subcommands = true,
-    arg_required_else_help = true
-)]
+#[command(name = "postern", args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -45,53 +45,40 @@ enum Command {
         #[arg(long, value_enum, default_value = "text", ignore_case = true)]
         format: check::Format,
     },
-}
-
-/// Envoy's levels.
-#[derive(Clone, Copy, ValueEnum)]
-enum LogLevel {
-    Trace,
-    Debug,
-    Info,
-    #[value(alias = "warn")]
-    Warning,
-    Error,
-    Critical,
-    Off,
+    /// Ask a running proxy for each service's endpoints, health, certificates and last error
+    Status(StatusFlags),
 }
 
 pub(crate) fn main() -> ExitCode {
-    let Cli { command, envoy } = Cli::parse();
+    let version = match version::build() {
+        Ok(version) => version,
+        Err(why) => return conclude(Err(why)),
+    };
+    let parser = Cli::command().version(&*format!(" version: {version}").leak());
+    let Cli { command, envoy } =
+        Cli::from_arg_matches(&parser.get_matches()).unwrap_or_else(|error| error.exit());
     match (command, envoy) {
         (Some(Command::Check { paths, strict, format }), _) => check::run(&paths, strict, format),
-        (Some(Command::Run(flags)), _) => serve(flags.plan(), flags.log_level),
-        (None, Some(flags)) => serve(flags.plan(), flags.log_level),
+        (Some(Command::Run(flags)), _) => serve(flags.plan(), flags.log_level, version),
+        (Some(Command::Status(flags)), _) => conclude(flags.print()),
+        (None, Some(flags)) if flags.mode == Mode::Validate => flags.validate(),
+        (None, Some(flags)) => serve(flags.plan(), flags.log_level, version),
         (None, None) => ExitCode::FAILURE,
     }
 }
 
 /// With no plan, the reasons have been printed.
-fn serve(plan: Option<Plan>, level: LogLevel) -> ExitCode {
+fn serve(plan: Option<Plan>, level: Level, version: String) -> ExitCode {
     let Some(plan) = plan else { return ExitCode::FAILURE };
-    let outcome = log::start(level.into()).map_err(Into::into).and_then(|_log| app::run(plan));
+    conclude(log::start(level).map_err(Into::into).and_then(|_log| app::run(plan, version)))
+}
+
+fn conclude(outcome: Result<(), impl Display>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
-        }
-    }
-}
-
-impl From<LogLevel> for LevelFilter {
-    fn from(level: LogLevel) -> Self {
-        match level {
-            LogLevel::Trace => Self::TRACE,
-            LogLevel::Debug => Self::DEBUG,
-            LogLevel::Info => Self::INFO,
-            LogLevel::Warning => Self::WARN,
-            LogLevel::Error | LogLevel::Critical => Self::ERROR,
-            LogLevel::Off => Self::OFF,
         }
     }
 }

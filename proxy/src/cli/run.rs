@@ -7,11 +7,11 @@ use std::{
     time::Duration,
 };
 
-use super::LogLevel;
 use crate::{
     app::Plan,
     check,
     config::{Address, Binding},
+    observe::log::Level,
     resources::{DEFAULT_ADMIN, DEFAULT_GATEWAY},
 };
 
@@ -26,7 +26,7 @@ pub(super) struct RunFlags {
     /// The gateway port: HTTP proxy requests, HTTP by Host, and TLS by SNI
     #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_GATEWAY)]
     listen: SocketAddr,
-    /// The admin port: readiness and stats
+    /// The admin port: readiness, stats and status
     #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_ADMIN)]
     admin: SocketAddr,
     /// A DNS server, as IP or IP:PORT; may be repeated [default: the system's]
@@ -36,7 +36,7 @@ pub(super) struct RunFlags {
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
     #[arg(long, value_enum, value_name = "LEVEL", default_value = "info", ignore_case = true)]
-    pub log_level: LogLevel,
+    pub log_level: Level,
 }
 
 impl RunFlags {
@@ -50,6 +50,8 @@ impl RunFlags {
             dns_servers: self.dns_server.clone(),
             workers: self.workers,
             drain_time: DRAIN_TIME,
+            bootstrap: None,
+            stat_tags: Vec::new(),
         })
     }
 }

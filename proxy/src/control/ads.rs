@@ -97,7 +97,10 @@ impl Follower {
                 self.subscribe();
                 return None;
             }
-            else => std::future::pending().await,
+            () = self.control.window.closing.notified() => {
+                self.control.publish().await;
+                return None;
+            }
         };
         match event {
             Event::Update(update) => return Some(self.apply(update).await),
@@ -126,15 +129,21 @@ impl Follower {
             match kind {
                 Kind::Cluster => self.control.clusters.remove(name),
                 Kind::Listener => self.control.listeners.remove(name),
-                _ => {}
+                _ => continue,
             }
+            self.control
+                .window
+                .overview
+                .borrow_mut()
+                .received
+                .remove(&(kind, name.as_str().into()));
         }
         let (changed, mut faults) = (update.changed.len(), Vec::new());
         for resource in std::mem::take(&mut update.changed) {
             let found = self.take_in(kind, &resource);
-            if !found.is_empty() {
-                faults.push(format!("{kind} {}: {}", resource.name, found.join("; ")));
-            }
+            let fault = (!found.is_empty()).then(|| found.join("; "));
+            faults.extend(fault.iter().map(|fault| format!("{kind} {}: {fault}", resource.name)));
+            self.note(kind, resource, fault);
             // A large update must not hold up DNS and admin, which share this thread.
             tokio::task::coop::consume_budget().await;
         }
@@ -150,6 +159,7 @@ impl Follower {
         };
         if faults.is_empty() {
             stats.inspect(|stats| stats.update_success.inc());
+            self.control.window.overview.borrow_mut().versions.insert(kind, update.version.clone());
             update.accept();
         } else {
             stats.inspect(|stats| stats.update_rejected.inc());
@@ -206,6 +216,19 @@ impl Follower {
         faults
     }
 
+    /// Keeps a resource for the configuration dump.
+    fn note(&self, kind: Kind, resource: Resource, fault: Option<String>) {
+        let name = Name::from(resource.name.as_str());
+        let applied = match kind {
+            _ if self.fixed.contains(&(kind, name.clone())) => return,
+            // These apply in part when they have a fault.
+            Kind::Listener => true,
+            Kind::Routes => self.control.arrived.route_tables.contains(&name),
+            _ => fault.is_none(),
+        };
+        self.control.window.note(kind, resource, applied, fault);
+    }
+
     /// Asks for all that is named, and forgets the rest.
     fn subscribe(&mut self) {
         let mut needs = self.control.needs();
@@ -215,6 +238,12 @@ impl Follower {
         store.assignments.retain(|name, _| needs.assignments.contains(name));
         store.routers.retain(|name, _| needs.route_tables.contains(name));
         store.secrets.retain(|name| needs.secrets.contains(name) || is_fixed(name));
+        self.control.window.overview.borrow_mut().received.retain(|(kind, name), _| match kind {
+            Kind::Endpoints => needs.assignments.contains(name),
+            Kind::Routes => needs.route_tables.contains(name),
+            Kind::Secret => needs.secrets.contains(name),
+            _ => true,
+        });
 
         let interest = |names: &BTreeSet<Name>| {
             Interest::Names(names.iter().map(|name| name.to_string()).collect())

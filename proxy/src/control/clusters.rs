@@ -84,6 +84,13 @@ impl Clusters {
         self.0.keys()
     }
 
+    /// In the order of their names.
+    pub(super) fn slots(&self) -> Vec<Arc<Slot>> {
+        let mut slots: Vec<_> = self.0.values().map(|entry| entry.slot.clone()).collect();
+        slots.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        slots
+    }
+
     pub(super) fn warming_until(&self) -> impl Iterator<Item = Instant> {
         self.0.values().filter_map(|entry| entry.warming.deadline())
     }

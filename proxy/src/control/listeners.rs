@@ -1,13 +1,13 @@
 //! Builds listeners from their chains, and binds their sockets.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
 use tokio::time::Instant;
 
-use super::{Clusters, Needs, Store, chains::ChainSlot};
+use super::{Clusters, Needs, Store, Window, chains::ChainSlot, window::Listening};
 use crate::{
     config::{self, Address, Name},
     listener::{ChainIndex, Listener, Snapshot},
@@ -84,6 +84,8 @@ impl Listeners {
     pub(super) fn refresh(&mut self, arrived: &Needs, clusters: &Clusters, store: &mut Store) {
         for entry in self.entries.values_mut() {
             if entry.needs.overlaps(arrived) || entry.warming_until().next().is_some() {
+                let renewed = !entry.needs.secrets.is_disjoint(&arrived.secrets);
+                entry.built.stats.ssl_context_update_by_sds.add(renewed.into());
                 // A chain that turns out to be faulty says so with each call that it refuses.
                 entry.refresh(clusters, store);
             }
@@ -91,14 +93,18 @@ impl Listeners {
     }
 
     /// Binds what is not yet bound. Returns all that is, and the failures that are new.
-    pub(super) fn bind(&mut self) -> (Snapshot, Vec<String>) {
+    pub(super) fn bind(&mut self, window: &Window) -> (Snapshot, Vec<String>) {
+        let is_open = |entry: &Entry| !window.is_closed(entry.config.inbound);
         let mut vacated: HashMap<_, _> = (self.sockets)
             .extract_if(|address, (owner, _)| {
-                self.entries.get(owner).is_none_or(|entry| entry.config.binding.address != *address)
+                self.entries
+                    .get(owner)
+                    .filter(|entry| is_open(entry))
+                    .is_none_or(|entry| entry.config.binding.address != *address)
             })
             .collect();
         let (mut snapshot, mut faults) = (Snapshot::new(), Vec::new());
-        for (name, entry) in &mut self.entries {
+        for (name, entry) in self.entries.iter_mut().filter(|(_, entry)| is_open(entry)) {
             let address = &entry.config.binding.address;
             let socket = match (self.sockets.get(address), vacated.remove(address)) {
                 (Some((owner, socket)), _) if owner == name => Ok(socket.clone()),
@@ -132,6 +138,18 @@ impl Listeners {
         self.entries.keys()
     }
 
+    pub(super) fn names_and_chains(&self) -> impl Iterator<Item = &Name> {
+        self.names().chain(self.entries.values().flat_map(Entry::slots).map(|slot| &slot.name))
+    }
+
+    pub(super) fn listening(&self) -> Vec<Listening> {
+        let has_socket = |entry: &&Entry| {
+            let socket = self.sockets.get(&entry.config.binding.address);
+            socket.is_some_and(|(owner, _)| *owner == entry.config.name)
+        };
+        self.entries.values().filter(has_socket).map(Entry::listening).collect()
+    }
+
     pub(super) fn warming_until(&self) -> impl Iterator<Item = Instant> {
         self.entries.values().flat_map(Entry::warming_until)
     }
@@ -156,7 +174,23 @@ impl Entry {
     }
 
     fn warming_until(&self) -> impl Iterator<Item = Instant> {
-        self.chains.iter().chain(&self.default_chain).filter_map(|slot| slot.warming.deadline())
+        self.slots().filter_map(|slot| slot.warming.deadline())
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &ChainSlot> {
+        self.chains.iter().chain(&self.default_chain)
+    }
+
+    fn listening(&self) -> Listening {
+        let mut seen = HashSet::new();
+        let contexts = self.slots().filter_map(|slot| slot.serving().ok()?.tls.clone());
+        let credentials = contexts.map(|tls| tls.settings().credentials());
+        Listening {
+            name: self.config.name.clone(),
+            stat_name: self.config.stat_name.clone(),
+            address: self.config.binding.address.clone(),
+            credentials: credentials.filter(|it| seen.insert(it.clone())).collect(),
+        }
     }
 }
 

@@ -6,19 +6,23 @@ mod clusters;
 mod listeners;
 mod needs;
 mod secrets;
+mod window;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-pub(crate) use self::ads::follow;
+pub(crate) use self::{
+    ads::follow,
+    window::{Overview, Received, Window},
+};
 use self::{clusters::Clusters, listeners::Listeners, needs::Needs, secrets::Secrets};
 use crate::{
     config::{Assignment, Name, Resources, RouteTable, Secret},
     dns::Resolver,
     http::Router,
     listener::Workers,
-    observe::stats,
+    observe::{forget_failures, stats},
     tls::SecretError,
     upstream::Slots,
 };
@@ -34,6 +38,7 @@ pub(crate) struct Control {
     /// What has arrived since the last [`Control::publish`].
     arrived: Needs,
     workers: Workers,
+    window: Rc<Window>,
 }
 
 /// What clusters and listeners refer to.
@@ -55,11 +60,11 @@ enum Unbuilt {
 }
 
 impl Control {
-    pub(crate) fn new(workers: Workers, resolver: Resolver) -> Self {
+    pub(crate) fn new(workers: Workers, resolver: Resolver, window: Rc<Window>) -> Self {
         let (secrets, assignments, routers, slots) = Default::default();
         let store = Store { secrets, assignments, routers, slots, resolver };
         let (clusters, listeners, arrived) = Default::default();
-        Self { store, clusters, listeners, arrived, workers }
+        Self { store, clusters, listeners, arrived, workers, window }
     }
 
     /// Serves resources that no control plane may change. Returns what is wrong with them.
@@ -86,6 +91,14 @@ impl Control {
         }
         faults.extend(self.publish().await);
         faults
+    }
+
+    /// Goes on serving what was loaded, for ever.
+    pub(crate) async fn stand<T>(mut self) -> T {
+        loop {
+            self.window.closing.notified().await;
+            self.publish().await;
+        }
     }
 
     /// `secret` is `None` for a version that was rejected.
@@ -116,13 +129,25 @@ impl Control {
         let arrived = std::mem::take(&mut self.arrived);
         self.clusters.refresh(&arrived, &mut self.store);
         self.listeners.refresh(&arrived, &self.clusters, &mut self.store);
-        let (snapshot, faults) = self.listeners.bind();
+        let (snapshot, faults) = self.listeners.bind(&self.window);
         self.workers.publish(snapshot).await;
+        self.show();
 
         self.store.secrets.settle();
         self.store.slots.prune();
         stats::prune();
         faults
+    }
+
+    /// Brings the admin port's view up to date.
+    fn show(&self) {
+        let mut overview = self.window.overview.borrow_mut();
+        overview.clusters = self.clusters.slots();
+        overview.listeners = self.listeners.listening();
+        overview.identities = self.store.secrets.identities();
+        forget_failures(|| {
+            self.clusters.names().chain(self.listeners.names_and_chains()).cloned().collect()
+        });
     }
 
     /// When the next resource gives up waiting for what it names, if any waits.

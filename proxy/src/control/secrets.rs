@@ -66,6 +66,14 @@ impl Secrets {
         self.named.keys()
     }
 
+    pub(super) fn identities(&self) -> HashMap<Loaded<Identity>, Name> {
+        let identities = self.named.iter().filter_map(|(name, parsed)| match parsed {
+            Parsed::Identity(identity) => Some((identity.clone(), name.clone())),
+            _ => None,
+        });
+        identities.collect()
+    }
+
     pub(super) fn retain(&mut self, wanted: impl Fn(&Name) -> bool) {
         self.named.retain(|name, _| wanted(name));
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, net::SocketAddr};
 
+use bytes::Bytes;
 use envoy_types::pb::envoy::{
     config::{
         accesslog::v3::{AccessLog, access_log::ConfigType},
@@ -19,14 +20,17 @@ use super::{
     listener::listener,
     report::{Harmless, Report, is, take},
     secret::secret,
+    stats_config,
 };
-use crate::config::{Binding, Code, Name, Resources};
+use crate::{
+    config::{Binding, Code, Name, Resources},
+    observe::StatTag,
+};
 
 const HARMLESS: Harmless = Harmless {
     no_effect: &["default_regex_engine", "node_context_params", "grpc_async_client_manager_config"],
     tuning: &[
         "hds_config",
-        "stats_config",
         "stats_sinks",
         "stats_flush_interval",
         "stats_flush_on_admin",
@@ -56,9 +60,16 @@ pub(crate) struct Bootstrap {
     /// With none, the system's are asked.
     pub dns_servers: Vec<SocketAddr>,
     pub ads: Option<Ads>,
+    pub stat_tags: Vec<StatTag>,
+    /// The whole message, secrets included.
+    pub encoded: Bytes,
 }
 
-pub(super) fn bootstrap(cx: &mut Report, mut pb: pb::Bootstrap) -> Option<Bootstrap> {
+pub(super) fn bootstrap(
+    cx: &mut Report,
+    mut pb: pb::Bootstrap,
+    encoded: Bytes,
+) -> Option<Bootstrap> {
     let admin = take!(cx.optional, pb.admin, admin);
     let declared: HashSet<_> = (pb.static_resources.iter())
         .flat_map(|resources| &resources.clusters)
@@ -70,6 +81,8 @@ pub(super) fn bootstrap(cx: &mut Report, mut pb: pb::Bootstrap) -> Option<Bootst
     let statics = ads::Statics { declared: &declared, clusters: &resources.clusters };
     let node = pb.node.take().unwrap_or_default();
     let ads = take!(cx.optional, pb.dynamic_resources, |cx, pb| ads::ads(cx, pb, node, &statics));
+    let stat_tags =
+        take!(cx.optional, pb.stats_config, stats_config::stat_tags).unwrap_or_default();
     take!(cx.optional, pb.layered_runtime, runtime);
     take!(cx.optional, pb.cluster_manager, |cx, pb| {
         let tuning = &[
@@ -83,7 +96,7 @@ pub(super) fn bootstrap(cx: &mut Report, mut pb: pb::Bootstrap) -> Option<Bootst
     });
     cx.finish_but(&pb, HARMLESS);
     let dns_servers = servers.or(legacy_servers).unwrap_or_default();
-    Some(Bootstrap { admin, resources, dns_servers, ads })
+    Some(Bootstrap { admin, resources, dns_servers, ads, stat_tags, encoded })
 }
 
 fn admin(cx: &mut Report, mut pb: pb::Admin) -> Option<Binding> {

@@ -31,6 +31,7 @@ mod report;
 mod route;
 mod route_table;
 mod secret;
+mod stats_config;
 mod tcp_proxy;
 #[cfg(test)]
 mod tests;
@@ -50,7 +51,11 @@ use envoy_types::pb::envoy::{
 };
 use prost::Name as _;
 
-pub(crate) use self::{ads::Ads, bootstrap::Bootstrap, proto::encode};
+pub(crate) use self::{
+    ads::Ads,
+    bootstrap::Bootstrap,
+    proto::{encode, print},
+};
 use self::{
     proto::{survey::Survey, wire},
     report::Report,
@@ -121,7 +126,7 @@ pub(crate) fn secret(body: &[u8]) -> Translated<config::Secret> {
 pub(crate) fn bootstrap(root: &Node) -> Translated<Bootstrap> {
     let name = Name::from("bootstrap");
     let body = match encode(root, &pb::Bootstrap::full_name()) {
-        Ok(body) => body,
+        Ok(body) => bytes::Bytes::from(body),
         Err(diagnostics) => {
             return Translated {
                 name,
@@ -135,7 +140,7 @@ pub(crate) fn bootstrap(root: &Node) -> Translated<Bootstrap> {
     let mut translated = translate(&body, |cx, bootstrap: pb::Bootstrap| {
         let clusters = bootstrap.static_resources.iter().flat_map(|all| &all.clusters);
         assignments.extend(clusters.filter_map(cluster::assignment_name));
-        bootstrap::bootstrap(cx, bootstrap)
+        bootstrap::bootstrap(cx, bootstrap, body.clone())
     });
     translated.references.assignments.extend(assignments);
     translated.value.take_if(|_| translated.diagnostics.iter().any(Diagnostic::is_error));

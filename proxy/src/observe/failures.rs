@@ -1,10 +1,11 @@
-//! One log line for each failed call, at a bounded rate.
+//! Failed calls: their counts, each service's latest, and a log line for each at a bounded rate.
 
 use std::{
     cell::RefCell,
-    collections::HashMap,
+    collections::{BTreeMap, HashMap, HashSet, hash_map::Entry},
     fmt::Display,
-    time::{Duration, Instant},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant, SystemTime},
 };
 
 use crate::{
@@ -15,6 +16,21 @@ use crate::{
 /// Lines in a second from one worker. The first limit keeps one failing service from hiding others.
 const PER_SERVICE_AND_CAUSE: u32 = 10;
 const IN_ALL: u32 = 200;
+
+/// How long the record of a name that is not configured outlasts its last failure.
+const AFTERLIFE: Duration = Duration::from_secs(600);
+
+/// By service. The names come from configuration, never from a caller, so their number is bounded.
+/// Only a call that has failed takes this lock.
+static RECORDS: LazyLock<Mutex<HashMap<Name, FailureRecord>>> = LazyLock::new(Mutex::default);
+
+#[derive(Clone)]
+pub(crate) struct FailureRecord {
+    /// By the name of the cause.
+    pub counts: BTreeMap<&'static str, u64>,
+    pub last: Failure,
+    pub at: SystemTime,
+}
 
 thread_local! {
     static BUDGET: RefCell<Budget> = RefCell::new(Budget::new(Instant::now()));
@@ -28,6 +44,7 @@ pub(crate) fn log_failure(scope: &Name, caller: &dyn Display, failure: &Failure)
     if cause == Cause::CallerClosed {
         return tracing::debug!(?service, caller = caller.to_string(), "{:?}", failure.detail());
     }
+    record(service, failure.clone());
     let Some(skipped) =
         BUDGET.with_borrow_mut(|budget| budget.spend(service, cause, Instant::now()))
     else {
@@ -44,6 +61,37 @@ pub(crate) fn log_failure(scope: &Name, caller: &dyn Display, failure: &Failure)
         lines_skipped = (skipped > 0).then_some(skipped),
         "call failed"
     );
+}
+
+fn record(service: &Name, last: Failure) {
+    let (cause, at) = (last.cause().name(), SystemTime::now());
+    match records().entry(service.clone()) {
+        Entry::Occupied(entry) => {
+            let record = entry.into_mut();
+            *record.counts.entry(cause).or_default() += 1;
+            (record.last, record.at) = (last, at);
+        }
+        Entry::Vacant(entry) => {
+            _ = entry.insert(FailureRecord { counts: [(cause, 1)].into(), last, at })
+        }
+    }
+}
+
+pub(crate) fn failure_records() -> HashMap<Name, FailureRecord> {
+    records().clone()
+}
+
+/// Drops the records of services that are long gone. `configured` is called only if need be.
+pub(crate) fn forget_failures(configured: impl FnOnce() -> HashSet<Name>) {
+    let is_old = |record: &FailureRecord| record.at.elapsed().is_ok_and(|age| age > AFTERLIFE);
+    if records().values().any(is_old) {
+        let configured = configured();
+        records().retain(|name, record| configured.contains(name) || !is_old(record));
+    }
+}
+
+fn records() -> MutexGuard<'static, HashMap<Name, FailureRecord>> {
+    RECORDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Budget {

@@ -3,7 +3,7 @@
 use std::{
     io::{self, Write},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
         mpsc::{Receiver, SyncSender, sync_channel},
     },
@@ -11,13 +11,30 @@ use std::{
 };
 
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Registry, filter::Targets, layer::SubscriberExt, reload, util::SubscriberInitExt,
+};
 
 /// Lines that may wait to be written. Later ones are dropped and counted.
 const BACKLOG: usize = 4096;
 
 /// How long exiting waits for a reader that has stalled.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+
+/// Envoy's levels.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Level {
+    Trace,
+    Debug,
+    Info,
+    #[value(alias = "warn")]
+    Warning,
+    #[value(alias = "critical")]
+    Error,
+    Off,
+}
 
 enum Message {
     Line(Vec<u8>),
@@ -32,17 +49,59 @@ struct Queue {
     dropped: Arc<AtomicU64>,
 }
 
-pub(crate) fn start(level: LevelFilter) -> io::Result<Log> {
+pub(crate) fn start(level: Level) -> io::Result<Log> {
     let (sender, receiver) = sync_channel(BACKLOG);
     let queue = Arc::new(Queue { sender, dropped: Arc::default() });
     let dropped = queue.dropped.clone();
     std::thread::Builder::new().name("log".into()).spawn(move || write_out(&receiver, &dropped))?;
 
-    // Libraries stay silent: at their verbose levels they print headers, which hold tokens.
-    let ours = Targets::new().with_target("postern", level);
+    let (ours, filter) = reload::Layer::new(level.targets());
+    FILTER.get_or_init(|| filter);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(queue.clone());
     tracing_subscriber::registry().with(ours).with(lines).try_init().map_err(io::Error::other)?;
     Ok(Log(queue))
+}
+
+pub(crate) fn level() -> Level {
+    match LevelFilter::current() {
+        LevelFilter::TRACE => Level::Trace,
+        LevelFilter::DEBUG => Level::Debug,
+        LevelFilter::INFO => Level::Info,
+        LevelFilter::WARN => Level::Warning,
+        LevelFilter::ERROR => Level::Error,
+        _ => Level::Off,
+    }
+}
+
+pub(crate) fn set_level(level: Level) {
+    // It fails only if there is no log.
+    let _ = FILTER.get().map(|filter| filter.reload(level.targets()));
+}
+
+impl Level {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Trace => "trace",
+            Self::Debug => "debug",
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Error => "error",
+            Self::Off => "off",
+        }
+    }
+
+    /// Libraries stay silent: at their verbose levels they print headers, which hold tokens.
+    fn targets(self) -> Targets {
+        let filter = match self {
+            Self::Trace => LevelFilter::TRACE,
+            Self::Debug => LevelFilter::DEBUG,
+            Self::Info => LevelFilter::INFO,
+            Self::Warning => LevelFilter::WARN,
+            Self::Error => LevelFilter::ERROR,
+            Self::Off => LevelFilter::OFF,
+        };
+        Targets::new().with_target("postern", filter)
+    }
 }
 
 fn write_out(messages: &Receiver<Message>, dropped: &AtomicU64) {

@@ -2,7 +2,10 @@
 
 use http::StatusCode;
 
-use super::stats::{Counter, Gauge, Group, Histogram, Reading, group};
+use super::{
+    stats::{Counter, Gauge, Group, Histogram, Reading, group},
+    statuses::Statuses,
+};
 
 group! {
     /// Under `listener.<name>`.
@@ -17,6 +20,7 @@ group! {
         ssl_handshake as "ssl.handshake": Counter,
         ssl_session_reused as "ssl.session_reused": Counter,
         ssl_connection_error as "ssl.connection_error": Counter,
+        ssl_context_update_by_sds as "server_ssl_socket_factory.ssl_context_update_by_sds": Counter,
     }
 }
 
@@ -85,11 +89,7 @@ group! {
         upstream_cx_tx_bytes_total: Counter,
         upstream_rq_total: Counter,
         upstream_rq_active: Gauge,
-        upstream_rq_completed: Counter,
-        upstream_rq_2xx: Counter,
-        upstream_rq_3xx: Counter,
-        upstream_rq_4xx: Counter,
-        upstream_rq_5xx: Counter,
+        statuses: Statuses,
         upstream_rq_pending_total: Counter,
         upstream_rq_pending_active: Gauge,
         upstream_rq_pending_overflow: Counter,
@@ -131,6 +131,14 @@ group! {
     }
 }
 
+group! {
+    /// Under `server.worker_<index>`.
+    WatchdogStats {
+        watchdog_miss: Counter,
+        watchdog_mega_miss: Counter,
+    }
+}
+
 impl HttpStats {
     pub(crate) fn count_response(&self, status: StatusCode) {
         self.downstream_rq_completed.inc();
@@ -140,27 +148,13 @@ impl HttpStats {
             &self.downstream_rq_4xx,
             &self.downstream_rq_5xx,
         ];
-        count_class(status, classes);
+        let class = usize::from(status.as_u16() / 100).checked_sub(2);
+        class.and_then(|at| classes.get(at)).inspect(|class| class.inc());
     }
 }
 
 impl ClusterStats {
     pub(crate) fn count_response(&self, status: StatusCode) {
-        self.upstream_rq_completed.inc();
-        let classes = [
-            &self.upstream_rq_2xx,
-            &self.upstream_rq_3xx,
-            &self.upstream_rq_4xx,
-            &self.upstream_rq_5xx,
-        ];
-        count_class(status, classes);
-    }
-}
-
-fn count_class(status: StatusCode, from_2xx: [&Counter; 4]) {
-    if let Some(class) =
-        usize::from(status.as_u16() / 100).checked_sub(2).and_then(|at| from_2xx.get(at))
-    {
-        class.inc();
+        self.statuses.count(status);
     }
 }

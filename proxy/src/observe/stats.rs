@@ -9,8 +9,10 @@ use std::{
         Arc, Mutex, OnceLock, PoisonError, Weak,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
 };
+
+use super::histogram::Distribution;
+pub(crate) use super::histogram::Histogram;
 
 static WORKERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -90,29 +92,72 @@ pub(crate) fn prune() {
 
 /// Every stat, by its full name.
 pub(crate) fn read() -> BTreeMap<String, Reading> {
+    read_where(|_, _| true)
+}
+
+/// The counters and histograms that have counted something, and the gauges of every group that
+/// has been written to: a gauge that is back at zero is still of use.
+pub(crate) fn read_used() -> BTreeMap<String, Reading> {
+    read_where(|reading, written| match reading {
+        Reading::Counter(count) => *count > 0,
+        Reading::Histogram(values) => values.count() > 0,
+        Reading::Gauge(value) => written || *value > 0,
+        Reading::Counters(_) => false,
+    })
+}
+
+fn read_where(is_wanted: fn(&Reading, bool) -> bool) -> BTreeMap<String, Reading> {
     let scopes = SCOPES.lock().unwrap_or_else(PoisonError::into_inner);
+    let live: Vec<_> = scopes.values().filter_map(Weak::upgrade).collect();
+    drop(scopes);
     let mut readings = BTreeMap::new();
-    for scope in scopes.values().filter_map(Weak::upgrade) {
-        scope.read(&mut readings);
+    for scope in live {
+        let written = scope.is_written();
+        readings.extend(scope.read().into_iter().filter(|(_, it)| is_wanted(it, written)));
     }
     readings
 }
 
+/// The prefixes under which there are groups of this type.
+pub(super) fn prefixes<G: Group>() -> Vec<String> {
+    let scopes = SCOPES.lock().unwrap_or_else(PoisonError::into_inner);
+    let keys = scopes.keys().filter(|(_, group)| *group == TypeId::of::<G>());
+    keys.map(|(prefix, _)| prefix.clone()).collect()
+}
+
 trait Scope: Any + Send + Sync {
-    fn read(&self, readings: &mut BTreeMap<String, Reading>);
+    fn read(&self) -> Vec<(String, Reading)>;
+    fn is_written(&self) -> bool;
+}
+
+impl<G> Copies<G> {
+    fn allocated(&self) -> impl Iterator<Item = &G> {
+        self.workers.iter().chain([&self.others]).filter_map(|copy| copy.get().map(Box::as_ref))
+    }
 }
 
 impl<G: Group> Scope for Copies<G> {
-    fn read(&self, readings: &mut BTreeMap<String, Reading>) {
+    fn read(&self) -> Vec<(String, Reading)> {
         let mut totals = G::default().read();
-        for copy in self.workers.iter().chain([&self.others]).filter_map(OnceLock::get) {
+        for copy in self.allocated() {
             for ((_, total), (_, part)) in totals.iter_mut().zip(copy.read()) {
-                total.add(&part);
+                total.add(part);
             }
         }
+        let full = |name: &str| format!("{}.{name}", self.prefix);
+        let mut readings = Vec::new();
         for (name, total) in totals {
-            readings.insert(format!("{}.{name}", self.prefix), total);
+            match total {
+                Reading::Counters(all) => readings
+                    .extend(all.iter().map(|(name, count)| (full(name), Reading::Counter(*count)))),
+                single => readings.push((full(name), single)),
+            }
         }
+        readings
+    }
+
+    fn is_written(&self) -> bool {
+        self.allocated().next().is_some()
     }
 }
 
@@ -143,19 +188,21 @@ pub(crate) use group;
 pub(crate) enum Reading {
     Counter(u64),
     Gauge(u64),
-    /// How many durations fell in each of [`BOUNDS_MS`], and then above the last.
-    Histogram(Box<[u64; BUCKETS]>),
+    Histogram(Box<Distribution>),
+    /// Counters that name themselves. [`read`] gives them one by one.
+    Counters(BTreeMap<String, u64>),
 }
 
 impl Reading {
-    fn add(&mut self, other: &Self) {
+    fn add(&mut self, other: Self) {
         match (self, other) {
             (Self::Counter(total), Self::Counter(part))
             | (Self::Gauge(total), Self::Gauge(part)) => {
-                *total = total.wrapping_add(*part);
+                *total = total.wrapping_add(part);
             }
-            (Self::Histogram(totals), Self::Histogram(parts)) => {
-                totals.iter_mut().zip(parts.iter()).for_each(|(total, part)| *total += part);
+            (Self::Histogram(total), Self::Histogram(part)) => total.add(&part),
+            (Self::Counters(totals), Self::Counters(parts)) => {
+                parts.into_iter().for_each(|(name, part)| *totals.entry(name).or_default() += part);
             }
             _ => {}
         }
@@ -203,31 +250,6 @@ impl Gauge {
 
     pub(crate) fn read(&self) -> Reading {
         Reading::Gauge(self.0.load(Relaxed))
-    }
-}
-
-/// Envoy's default buckets.
-pub(crate) const BOUNDS_MS: [f64; 19] = [
-    0.5, 1., 5., 10., 25., 50., 100., 250., 500., 1e3, 2.5e3, 5e3, 1e4, 3e4, 6e4, 3e5, 6e5, 1.8e6,
-    3.6e6,
-];
-const BUCKETS: usize = BOUNDS_MS.len() + 1;
-
-#[derive(Default)]
-pub(crate) struct Histogram([AtomicU64; BUCKETS]);
-
-impl Histogram {
-    #[inline]
-    pub(crate) fn record(&self, duration: Duration) {
-        let millis = duration.as_secs_f64() * 1e3;
-        let below = BOUNDS_MS.iter().take_while(|bound| **bound < millis).count();
-        if let Some(bucket) = self.0.get(below) {
-            bucket.fetch_add(1, Relaxed);
-        }
-    }
-
-    pub(crate) fn read(&self) -> Reading {
-        Reading::Histogram(Box::new(self.0.each_ref().map(|bucket| bucket.load(Relaxed))))
     }
 }
 

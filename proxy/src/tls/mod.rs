@@ -2,6 +2,7 @@
 
 mod alias;
 mod client;
+mod details;
 mod handshake;
 mod identity;
 mod material;
@@ -17,6 +18,7 @@ mod tests;
 
 pub(crate) use self::{
     client::{ClientContext, ClientSettings},
+    details::{Certificate, Credentials},
     identity::Identity,
     material::{Loaded, Material, SecretError, check_identity, check_roots},
     peer::{Names, Peer},

@@ -61,6 +61,10 @@ impl ServerContext {
         Ok(Self { settings, config: Arc::new(config) })
     }
 
+    pub(crate) fn settings(&self) -> &ServerSettings {
+        &self.settings
+    }
+
     /// `server_name` is the one in the hello that `socket` is about to yield.
     pub(crate) async fn accept(
         &self,

@@ -93,6 +93,10 @@ impl Store {
         Ok(Self { anchors, sources })
     }
 
+    pub(super) fn longest_lived(&self) -> Option<&CertificateDer<'static>> {
+        self.sources.iter().max_by_key(|(_, validity)| validity.end()).map(|(der, _)| der)
+    }
+
     /// `None` if the leaf is not itself in the store.
     fn verify_listed(&self, chain: &Chain<'_>) -> Option<Result<(), Untrusted>> {
         let (_, validity) = self.sources.iter().find(|(der, _)| der == chain.leaf)?;

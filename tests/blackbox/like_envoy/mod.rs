@@ -1,10 +1,12 @@
 //! Behaviour that postern shares with Envoy, given the same bootstrap.
 
+mod admin;
 mod balancing;
 mod bootstrap;
 mod breakers;
 mod chains;
 mod dns;
+mod draining;
 mod faults;
 mod framing;
 mod limits;
@@ -20,6 +22,7 @@ mod rbac;
 mod resumption;
 mod routing;
 mod sni;
+mod stats;
 mod streaming;
 mod tcp;
 mod timeouts;

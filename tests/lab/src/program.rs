@@ -31,7 +31,8 @@ pub struct Outcome {
 pub struct Launch<'a> {
     lab: &'a Lab,
     program: Program,
-    workers: usize,
+    /// With none, the program decides.
+    workers: Option<usize>,
     wrapper: Vec<OsString>,
     flags: Vec<OsString>,
     environment: Vec<(OsString, OsString)>,
@@ -71,7 +72,7 @@ impl Program {
 impl<'a> Launch<'a> {
     pub(crate) fn new(lab: &'a Lab) -> Self {
         let program = lab.program.clone();
-        Self { lab, program, workers: 1, wrapper: vec![], flags: vec![], environment: vec![] }
+        Self { lab, program, workers: Some(1), wrapper: vec![], flags: vec![], environment: vec![] }
     }
 
     pub fn program(self, program: &Program) -> Self {
@@ -79,7 +80,11 @@ impl<'a> Launch<'a> {
     }
 
     pub fn workers(self, workers: usize) -> Self {
-        Self { workers, ..self }
+        Self { workers: Some(workers), ..self }
+    }
+
+    pub fn default_workers(self) -> Self {
+        Self { workers: None, ..self }
     }
 
     /// More flags, such as `["--drain-time-s", "1"]`.
@@ -115,7 +120,7 @@ impl<'a> Launch<'a> {
     pub fn spawn_file(self, bootstrap: &Path, admin: SocketAddr) -> Proxy {
         let mut command = self.command();
         command.arg("-c").arg(bootstrap).arg("--disable-hot-restart");
-        command.args(["--concurrency", &self.workers.to_string()]);
+        command.args(self.workers.iter().flat_map(|n| ["--concurrency".into(), n.to_string()]));
         self.execute(command, admin, None)
     }
 
@@ -128,7 +133,8 @@ impl<'a> Launch<'a> {
     /// Like [`run`](Self::run), with these for `--listen` and `--admin`.
     pub async fn run_at(self, path: &Path, gateway: SocketAddr, admin: SocketAddr) -> Proxy {
         let mut command = self.command();
-        command.arg("run").arg(path).args(["--workers", &self.workers.to_string()]);
+        command.arg("run").arg(path);
+        command.args(self.workers.iter().flat_map(|n| ["--workers".into(), n.to_string()]));
         command.args(["--listen", &gateway.to_string(), "--admin", &admin.to_string()]);
         command.args(["--dns-server", &self.lab.dns.address.to_string()]);
         let proxy = self.execute(command, admin, Some(gateway));

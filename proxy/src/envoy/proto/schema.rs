@@ -16,6 +16,8 @@ pub(crate) struct Field {
     pub number: u32,
     pub kind: Kind,
     pub shape: Shape,
+    /// Whether a dump must not show it.
+    pub sensitive: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -6,19 +6,38 @@ use prost::encoding::{
 
 /// The number of each field, with its content if that is a string or a message. Stops at the first
 /// malformed field, which decoding the message reports.
-pub(crate) fn fields(mut body: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+pub(crate) fn fields(body: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    raw_fields(body).map(|(number, wire_type, content)| match wire_type {
+        WireType::LengthDelimited => (number, content),
+        _ => (number, &[][..]),
+    })
+}
+
+/// Like [`fields`], with the encoded value of a number too.
+pub(crate) fn raw_fields(mut body: &[u8]) -> impl Iterator<Item = (u32, WireType, &[u8])> {
     std::iter::from_fn(move || {
         if body.is_empty() {
             return None;
         }
         let (number, wire_type) = decode_key(&mut body).ok()?;
-        if wire_type != WireType::LengthDelimited {
+        if wire_type == WireType::StartGroup {
             skip_field(wire_type, number, &mut body, DecodeContext::default()).ok()?;
-            return Some((number, &[][..]));
+            return Some((number, wire_type, &[][..]));
         }
-        let length = usize::try_from(decode_varint(&mut body).ok()?).ok()?;
-        Some((number, body.split_off(..length)?))
+        Some((number, wire_type, take(wire_type, &mut body)?))
     })
+}
+
+/// Splits one value off the front of `body`.
+pub(crate) fn take<'a>(wire_type: WireType, body: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = match wire_type {
+        WireType::LengthDelimited => usize::try_from(decode_varint(body).ok()?).ok()?,
+        WireType::Varint => body.iter().position(|byte| *byte < 0x80)? + 1,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        WireType::StartGroup | WireType::EndGroup => return None,
+    };
+    body.split_off(..length)
 }
 
 /// The content of a string or message field, which is empty if the field is absent.
