@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Address, ClientTls, Http2Options, Keepalive, Labels, Name, Weighted};
+use super::{
+    Address, Balancing, ClientTls, Http2Options, Keepalive, Labels, Monitoring, Name, Weighted,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Cluster {
@@ -12,6 +14,7 @@ pub(crate) struct Cluster {
     pub endpoints: Discovery,
     pub dns: DnsOptions,
     pub balancing: Balancing,
+    pub monitoring: Monitoring,
     /// The first that fits an endpoint is used. If none does, the endpoint gets plaintext.
     pub transports: Vec<Transport>,
     /// Covers DNS, TCP and TLS together.
@@ -112,42 +115,6 @@ pub(crate) enum Family {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Balancing {
-    /// In percent. When fewer endpoints than this are healthy, health is disregarded.
-    pub panic_threshold: u32,
-    /// With none, the labels that a route asks for are disregarded.
-    pub subsets: Option<Subsets>,
-}
-
-impl Default for Balancing {
-    fn default() -> Self {
-        Self { panic_threshold: 50, subsets: None }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Subsets {
-    pub selectors: Vec<SubsetSelector>,
-    /// For a route that asks for no labels, or for keys that no selector has.
-    pub fallback: SubsetFallback,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct SubsetSelector {
-    /// Sorted, without repeats.
-    pub keys: Vec<String>,
-    /// For a route that asks for these keys, with values that no endpoint has.
-    pub fallback: SubsetFallback,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum SubsetFallback {
-    NoEndpoint,
-    AnyEndpoint,
-    Subset(Labels),
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Transport {
     /// Fits an endpoint that has all of these among its `transport_labels`.
     pub when: Labels,
@@ -161,11 +128,19 @@ pub(crate) struct Limits {
     pub pending_requests: u32,
     pub requests: u32,
     pub retries: u32,
+    /// Whether there are gauges of what is left of each.
+    pub track_remaining: bool,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { connections: 1024, pending_requests: 1024, requests: 1024, retries: 3 }
+        Self {
+            connections: 1024,
+            pending_requests: 1024,
+            requests: 1024,
+            retries: 3,
+            track_remaining: false,
+        }
     }
 }
 

@@ -228,6 +228,7 @@ pub(crate) enum RouteAction {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Forward {
     pub destinations: Destinations,
+    pub hash: Vec<super::HashPolicy>,
     pub host_rewrite: HostRewrite,
     /// Replaces the part of the path that matched.
     pub prefix_rewrite: Option<String>,
@@ -256,4 +257,20 @@ pub(crate) enum HeaderEdit {
     SetIfAbsent(HeaderName, HeaderValue),
     Set(HeaderName, HeaderValue),
     SetIfPresent(HeaderName, HeaderValue),
+}
+
+impl HeaderEdit {
+    pub(crate) fn apply(&self, headers: &mut http::HeaderMap) {
+        match self {
+            Self::Remove(name) => drop(headers.remove(name)),
+            Self::Append(name, value) => drop(headers.append(name, value.clone())),
+            Self::SetIfAbsent(name, _) if headers.contains_key(name) => {}
+            Self::SetIfPresent(name, _) if !headers.contains_key(name) => {}
+            Self::Set(name, value)
+            | Self::SetIfAbsent(name, value)
+            | Self::SetIfPresent(name, value) => {
+                headers.insert(name, value.clone());
+            }
+        }
+    }
 }

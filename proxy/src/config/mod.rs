@@ -5,8 +5,10 @@
 //! A timeout of `None` is off.
 
 mod access;
+mod balancing;
 mod cluster;
 mod diagnostic;
+mod health;
 mod http;
 mod listener;
 mod matcher;
@@ -16,7 +18,8 @@ mod tls;
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc};
 
 pub(crate) use self::{
-    access::*, cluster::*, diagnostic::*, http::*, listener::*, matcher::*, shaping::*, tls::*,
+    access::*, balancing::*, cluster::*, diagnostic::*, health::*, http::*, listener::*,
+    matcher::*, shaping::*, tls::*,
 };
 
 /// The name of a resource, cheap to copy into logs and references.

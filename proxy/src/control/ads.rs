@@ -55,7 +55,7 @@ pub(crate) async fn follow(
 }
 
 async fn connect(server: Arc<Cluster>) -> io::Result<Connection> {
-    let host = server.pick(&Labels::new()).await.map_err(io::Error::other)?;
+    let host = server.pick(&Labels::new(), None).await.map_err(io::Error::other)?;
     host.connect(&["h2"]).await.map_err(io::Error::other)
 }
 

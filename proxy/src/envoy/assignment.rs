@@ -102,12 +102,8 @@ fn host(cx: &mut Report, mut pb: pb::Endpoint, hosts: Hosts) -> Option<(Location
     let hostname = cx.optional("hostname", text(&mut pb.hostname), |cx, name| {
         value::header_value(cx, name.clone()).map(|_| name)
     });
-    let harmless = Harmless {
-        // It counts only for health checks, which are reported on the cluster.
-        no_effect: &["health_check_config"],
-        tuning: &["additional_addresses", "observability_name"],
-    };
-    cx.finish_but(&pb, harmless);
+    let tuning = &["health_check_config", "additional_addresses", "observability_name"];
+    cx.finish_but(&pb, Harmless::tuning(tuning));
     // In a DNS cluster, Envoy takes even an IP address for the endpoint's name.
     let literal = match &location {
         Some(Location::Address(Address::Ip(address))) if hosts == Hosts::Names => {

@@ -2,79 +2,62 @@
 
 use std::mem;
 
-use envoy_types::pb::envoy::{
-    config::{
-        cluster::v3::{
-            self as pb,
-            cluster::{
-                CommonLbConfig, LbPolicy, LbSubsetConfig,
-                lb_subset_config::{
-                    LbSubsetFallbackPolicy as Fallback, LbSubsetSelector,
-                    lb_subset_selector::LbSubsetSelectorFallbackPolicy as SelectorFallback,
-                },
+use envoy_types::pb::envoy::config::{
+    cluster::v3::{
+        self as pb,
+        cluster::{
+            CommonLbConfig, LbSubsetConfig,
+            common_lb_config::LocalityConfigSpecifier,
+            lb_subset_config::{
+                LbSubsetFallbackPolicy as Fallback, LbSubsetSelector,
+                lb_subset_selector::LbSubsetSelectorFallbackPolicy as SelectorFallback,
             },
         },
-        core::v3::RoutingPriority,
     },
-    extensions::load_balancing_policies::{
-        least_request::v3::LeastRequest, maglev::v3::Maglev, random::v3::Random,
-        ring_hash::v3::RingHash, round_robin::v3::RoundRobin,
-    },
+    core::v3::RoutingPriority,
 };
 
 use super::{
-    report::{Harmless, Report, is, take},
+    algorithm,
+    report::{Harmless, Report, take},
     value::{self, count},
 };
-use crate::config::{Balancing, Code, Limits, SubsetFallback, SubsetSelector, Subsets};
-
-const ONLY_ROUND_ROBIN: &str = "is not supported; round robin is used";
+use crate::config::{Balancing, Limits, SubsetFallback, SubsetSelector, Subsets};
 
 pub(super) fn balancing(cx: &mut Report, pb: &mut pb::Cluster) -> Balancing {
-    let named_policy = take!(cx.variant, pb.lb_policy);
-    if pb.load_balancing_policy.is_some() {
-        take!(cx.optional, pb.load_balancing_policy, typed_policy);
-    } else if named_policy.is_some_and(|policy: LbPolicy| policy != LbPolicy::RoundRobin) {
-        cx.warn_at("lb_policy", Code::Unsupported, ONLY_ROUND_ROBIN);
-    }
-    Balancing {
-        panic_threshold: take!(cx.optional, pb.common_lb_config, panic_threshold)
-            .unwrap_or(Balancing::default().panic_threshold),
-        subsets: take!(cx.optional, pb.lb_subset_config, subsets),
-    }
+    let mut balancing = take!(cx.optional, pb.common_lb_config, common).unwrap_or_default();
+    algorithm::choose(cx, pb, &mut balancing);
+    take!(cx.optional, pb.lb_subset_config, |cx, mut pb| {
+        let aware = mem::take(&mut pb.locality_weight_aware);
+        balancing.subsets = Some(subsets(cx, pb)?);
+        balancing.weigh_localities &= aware;
+        Some(())
+    });
+    balancing
 }
 
-/// Envoy takes the first policy that it knows. One that narrows the choice of endpoints, as the
-/// subset policy does, cannot be replaced by round robin.
-fn typed_policy(cx: &mut Report, pb: pb::LoadBalancingPolicy) -> Option<()> {
-    let first = pb.policies.into_iter().next().and_then(|policy| policy.typed_extension_config);
-    cx.item("policies", 0, |cx| {
-        cx.required("typed_extension_config", first, |cx, mut pb| {
-            take!(cx.required, pb.typed_config, |cx, any| {
-                let others = [is::<LeastRequest>, is::<Random>, is::<RingHash>, is::<Maglev>];
-                if others.iter().any(|is| is(&any)) {
-                    cx.warn(Code::Unsupported, ONLY_ROUND_ROBIN);
-                } else {
-                    let policy: RoundRobin = cx.unpack(&any)?;
-                    let tuning = &["slow_start_config", "locality_lb_config"];
-                    cx.finish_but(&policy, Harmless::tuning(tuning));
-                }
-                Some(())
-            })
-        })
-    })
-}
-
-fn panic_threshold(cx: &mut Report, mut pb: CommonLbConfig) -> Option<u32> {
+fn common(cx: &mut Report, mut pb: CommonLbConfig) -> Option<Balancing> {
+    let mut balancing = Balancing::default();
     let threshold = take!(cx.optional, pb.healthy_panic_threshold, |cx, percent| {
         match (0.0..=100.0).contains(&percent.value) {
             true => Some(percent.value as u32),
             false => cx.invalid("must be from 0 to 100"),
         }
     });
+    balancing.panic_threshold = threshold.unwrap_or(balancing.panic_threshold);
+    match pb.locality_config_specifier.take() {
+        Some(LocalityConfigSpecifier::LocalityWeightedLbConfig(_)) => {
+            balancing.weigh_localities = true;
+        }
+        Some(LocalityConfigSpecifier::ZoneAwareLbConfig(pb)) => {
+            cx.field("zone_aware_lb_config", pb, |cx, mut pb| {
+                balancing.fail_on_panic = mem::take(&mut pb.fail_traffic_on_panic);
+                cx.finish_but(&pb, Harmless::tuning(&["routing_enabled", "min_cluster_size"]));
+            });
+        }
+        None => {}
+    }
     let tuning = &[
-        "zone_aware_lb_config",
-        "locality_weighted_lb_config",
         "consistent_hashing_lb_config",
         "update_merge_window",
         "ignore_new_hosts_until_first_hc",
@@ -82,7 +65,7 @@ fn panic_threshold(cx: &mut Report, mut pb: CommonLbConfig) -> Option<u32> {
         "override_host_status",
     ];
     cx.finish_but(&pb, Harmless::tuning(tuning));
-    threshold
+    Some(balancing)
 }
 
 /// Without selectors, Envoy makes no subsets.
@@ -98,7 +81,7 @@ fn subsets(cx: &mut Report, mut pb: LbSubsetConfig) -> Option<Subsets> {
     };
     let selectors =
         take!(cx.list, pb.subset_selectors, |cx, pb| selector(cx, pb, &fallback, &default_subset));
-    cx.finish_but(&pb, Harmless::tuning(&["locality_weight_aware", "scale_locality_weight"]));
+    cx.finish_but(&pb, Harmless::tuning(&["scale_locality_weight"]));
     (!selectors.is_empty()).then_some(Subsets { selectors, fallback })
 }
 
@@ -133,10 +116,12 @@ pub(super) fn limits(cx: &mut Report, mut pb: pb::CircuitBreakers) -> Option<Lim
                 .unwrap_or(default.pending_requests),
             requests: count(&mut pb.max_requests).unwrap_or(default.requests),
             retries: count(&mut pb.max_retries).unwrap_or(default.retries),
+            track_remaining: mem::take(&mut pb.track_remaining),
         };
         let harmless = Harmless {
-            no_effect: &["track_remaining"],
-            tuning: &["retry_budget", "max_connection_pools"],
+            // A pool is a list of connections here, and `max_connections` bounds those.
+            no_effect: &["max_connection_pools"],
+            tuning: &["retry_budget"],
         };
         cx.finish_but(&pb, harmless);
         (priority == Some(RoutingPriority::Default)).then_some(limits)

@@ -1,6 +1,6 @@
 //! A cluster: where its endpoints come from, and how they are connected to.
 
-use std::time::Duration;
+use std::{mem, sync::Arc, time::Duration};
 
 use envoy_types::pb::envoy::config::cluster::v3::{
     self as pb,
@@ -11,25 +11,24 @@ use super::{
     address, ads,
     assignment::{Hosts, assignment},
     balancing, dns,
+    health_check::health_check,
+    outlier_detection::outlier_detection,
     report::{Harmless, Report, take},
     tls,
     upstream_http::upstream_http,
     value::{self, text},
 };
 use crate::config::{
-    ClientTls, Cluster, Code, Discovery, DnsOptions, Labels, Location, Name, SanKind, StringMatch,
-    Transport, srv_domain,
+    ClientTls, Cluster, Code, Discovery, DnsOptions, Labels, Location, Monitoring, Name, SanKind,
+    StringMatch, Transport, srv_domain,
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const HARMLESS: Harmless = Harmless {
-    no_effect: &["metadata", "cleanup_interval"],
+    no_effect: &["metadata", "cleanup_interval", "ignore_health_on_host_removal"],
     tuning: &[
-        "health_checks",
-        "outlier_detection",
         "close_connections_on_host_health_failure",
-        "ignore_health_on_host_removal",
         "round_robin_lb_config",
         "least_request_lb_config",
         "ring_hash_lb_config",
@@ -55,6 +54,10 @@ pub(super) fn cluster(cx: &mut Report, mut pb: pb::Cluster) -> Option<Cluster> {
     let name = take!(cx.field, pb.name, value::name);
     let stat_name = text(&mut pb.alt_stat_name);
     let balancing = balancing::balancing(cx, &mut pb);
+    let monitoring = Monitoring {
+        check: health_check(cx, mem::take(&mut pb.health_checks)).map(Arc::new),
+        outliers: take!(cx.optional, pb.outlier_detection, outlier_detection),
+    };
     let mut transports = transports(cx, &mut pb);
     let connect_timeout = take!(cx.optional, pb.connect_timeout, value::positive_duration);
     let keepalive = take!(cx.optional, pb.upstream_connection_options, |cx, mut pb| {
@@ -77,6 +80,7 @@ pub(super) fn cluster(cx: &mut Report, mut pb: pb::Cluster) -> Option<Cluster> {
         endpoints,
         dns,
         balancing,
+        monitoring,
         transports,
         connect_timeout: connect_timeout.unwrap_or(CONNECT_TIMEOUT),
         keepalive,

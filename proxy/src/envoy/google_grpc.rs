@@ -180,6 +180,7 @@ fn cluster(name: Name, location: Location, tls: Option<ClientTls>) -> Cluster {
             ..Default::default()
         }),
         dns: DnsOptions { family: Family::V4Preferred, ..dns::DEFAULT },
+        monitoring: Default::default(),
         balancing: Balancing::default(),
         transports: vec![Transport { when: Labels::new(), tls }],
         connect_timeout: CONNECT_TIMEOUT,

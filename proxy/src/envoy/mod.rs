@@ -7,6 +7,7 @@
 
 mod address;
 mod ads;
+mod algorithm;
 mod assignment;
 mod balancing;
 mod bootstrap;
@@ -18,10 +19,13 @@ mod dns;
 mod fault;
 mod filter_state;
 mod google_grpc;
+mod hash_policy;
 mod header_edits;
+mod health_check;
 mod http_filters;
 mod listener;
 mod matcher;
+mod outlier_detection;
 mod path;
 mod proto;
 mod protocol;

@@ -13,6 +13,7 @@ use http::{StatusCode, uri::PathAndQuery};
 
 use super::{
     filter_state,
+    hash_policy::hash_policy,
     header_edits::{Edits, take_edits},
     matcher, rate_limit,
     report::{Harmless, Report, take},
@@ -43,7 +44,6 @@ const FORWARD_HARMLESS: Harmless = Harmless {
         "retry_policy",
         "retry_policy_typed_config",
         "hedge_policy",
-        "hash_policy",
         "priority",
         "flush_timeout",
         "max_grpc_timeout",
@@ -162,6 +162,7 @@ fn forward(cx: &mut Report, mut pb: pb::RouteAction) -> Option<Forward> {
         }
         other => cx.other(&mut pb.cluster_specifier, other, "cluster or weighted_clusters"),
     };
+    let hash = take!(cx.list, pb.hash_policy, hash_policy);
     let host_rewrite = host_rewrite(cx, &mut pb);
     let prefix_rewrite = cx.optional("prefix_rewrite", text(&mut pb.prefix_rewrite), |cx, text| {
         match PathAndQuery::try_from(format!("/{text}")) {
@@ -181,6 +182,7 @@ fn forward(cx: &mut Report, mut pb: pb::RouteAction) -> Option<Forward> {
     cx.finish_but(&pb, FORWARD_HARMLESS);
     Some(Forward {
         destinations: destinations?,
+        hash,
         host_rewrite: host_rewrite?,
         prefix_rewrite,
         timeout,

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     config::{Forward, HostRewrite, Name, RouteAction},
     net::{Cause, Failure, Head},
-    upstream::{self, http::Upload},
+    upstream::{self, Affinity, http::Upload},
 };
 
 pub(super) async fn handle(
@@ -89,8 +89,9 @@ async fn forward(
         ticket.service.stats.no_cluster.inc();
         Refusal::with_status(action.missing_cluster_status, failure)
     })?;
+    let affinity = Affinity::new(&action.hash, &cluster, &head, ticket.session.caller.source);
     let host = ticket
-        .unless_aborted(pin!(cluster.pick(subset)))
+        .unless_aborted(pin!(cluster.pick(subset, affinity.hash)))
         .await
         .map_err(|failure| failure.of(&slot.name))?;
     ticket.limit_to(host.http());
@@ -124,5 +125,6 @@ async fn forward(
     // The origin's reason phrase is among them.
     parts.extensions.clear();
     headers::prepare_response(&mut parts.headers, options.headers.envoy.then(|| now - sent));
+    affinity.set_cookies(&mut parts.headers);
     Ok(Response::from_parts(parts, Content::Origin { trailers, throttle: None }))
 }

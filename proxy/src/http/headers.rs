@@ -92,19 +92,7 @@ pub(super) fn set_server(headers: &mut HeaderMap, server: &ServerHeader) {
 }
 
 pub(super) fn edit(headers: &mut HeaderMap, edits: &[HeaderEdit]) {
-    for edit in edits {
-        match edit {
-            HeaderEdit::Remove(name) => drop(headers.remove(name)),
-            HeaderEdit::Append(name, value) => drop(headers.append(name, value.clone())),
-            HeaderEdit::SetIfAbsent(name, _) if headers.contains_key(name) => {}
-            HeaderEdit::SetIfPresent(name, _) if !headers.contains_key(name) => {}
-            HeaderEdit::Set(name, value)
-            | HeaderEdit::SetIfAbsent(name, value)
-            | HeaderEdit::SetIfPresent(name, value) => {
-                headers.insert(name, value.clone());
-            }
-        }
-    }
+    edits.iter().for_each(|edit| edit.apply(headers));
 }
 
 /// RFC 9110, section 7.6.1, in one pass. `also` sees the other headers, and picks more to remove.

@@ -24,8 +24,13 @@ const DNS_REFRESH: Duration = Duration::from_secs(5);
 
 /// A gateway carries the calls of many applications, so Envoy's 1,024 would refuse ordinary load.
 /// These stop only a runaway: one origin address cannot take more connections than there are ports.
-const LIMITS: Limits =
-    Limits { connections: 65_536, pending_requests: 65_536, requests: 65_536, retries: 1024 };
+const LIMITS: Limits = Limits {
+    connections: 65_536,
+    pending_requests: 65_536,
+    requests: 65_536,
+    retries: 1024,
+    track_remaining: false,
+};
 
 /// Marks an endpoint with the hostname and port whose calls it takes.
 const TARGET_LABEL: &str = "postern/target";
@@ -78,6 +83,7 @@ pub(super) fn build(service: &Service) -> (Cluster, Routing<'_>) {
             refresh: DNS_REFRESH,
             respect_ttl: true,
         },
+        monitoring: Default::default(),
         balancing: Balancing { subsets: divided.then(subsets_by_target), ..Balancing::default() },
         transports: transports.list,
         connect_timeout: CONNECT_TIMEOUT,

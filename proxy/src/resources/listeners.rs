@@ -141,6 +141,7 @@ fn virtual_hosts(routing: &Routing<'_>) -> impl Iterator<Item = VirtualHost> {
 fn virtual_host(routing: &Routing<'_>, domains: Vec<String>, to: &Destinations) -> VirtualHost {
     let name = &routing.service.name.value;
     let forward = Forward {
+        hash: Vec::new(),
         destinations: to.clone(),
         host_rewrite: HostRewrite::Endpoint,
         prefix_rewrite: None,

@@ -42,7 +42,7 @@ impl Service {
         let (host, mut origin) = Box::pin(self.connect(destination)).await?;
         self.relay(&mut caller, &mut origin.io, &host, tether)
             .await
-            .map_err(|failure| host.blame(failure))
+            .map_err(|failure| host.name_in(failure))
     }
 
     async fn connect(
@@ -52,7 +52,7 @@ impl Service {
         let cluster = slot.get().inspect_err(|_| self.stats.downstream_cx_no_route.inc())?;
         let mut attempts = 0;
         loop {
-            let host = cluster.pick(subset).await?;
+            let host = cluster.pick(subset, None).await?;
             attempts += 1;
             match host.connect(&[]).await {
                 Ok(connection) => return Ok((host, connection)),

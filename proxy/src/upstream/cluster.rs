@@ -1,41 +1,39 @@
-//! A cluster at run time. Its names are looked up when a call needs them, and never while idle.
+//! A cluster at run time: its hosts as they stand now, and the choice of one for a call.
+
+mod lookup;
+mod monitor;
 
 use std::{
-    collections::HashSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use arc_swap::ArcSwap;
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::Notify,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, timeout_at},
 };
 
+use self::{lookup::Freshness, monitor::Monitor};
 use super::{
     Host,
     breakers::Breakers,
+    gauges::Gauges,
+    health::Sensors,
     host::Link,
     members::{Answers, Members, Roster},
     report::ClusterReport,
 };
 use crate::{
-    config::{self, Assignment, Labels, Limits, Name},
+    config::{self, Assignment, Labels, Limits, Monitoring, Name},
     dns::Resolver,
     net::{Cause, Failure},
     observe::{ClusterStats, Stats},
     tls::{ClientContext, ClientSettings},
 };
 
-/// For this long after its answers expire, a cluster's calls go ahead while it looks them up
-/// again. A busy cluster therefore never waits for DNS.
-const GRACE: Duration = Duration::from_secs(1);
-
-/// How long calls wait for a slow name before they make do with the hosts that are known.
+/// How long calls wait for a slow name, or a slow first health check, before they make do with
+/// the hosts that are known.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Cluster {
@@ -46,6 +44,10 @@ pub(crate) struct Cluster {
     /// One for each transport, and then one for plaintext.
     links: Vec<Arc<Link>>,
     breakers: Arc<Breakers>,
+    _gauges: Gauges,
+    sensors: Arc<Sensors>,
+    monitoring: Monitoring,
+    monitor: Option<Monitor>,
     stats: Stats<ClusterStats>,
     connect_timeout: Duration,
     resolver: Resolver,
@@ -58,19 +60,13 @@ struct View {
     roster: Roster,
     answers: Answers,
     freshness: Freshness,
-}
-
-#[derive(Clone, Copy)]
-enum Freshness {
-    Unresolved,
-    Until(Instant),
-    /// There are no names, or the lookup in progress will replace this view.
-    Current,
+    /// Until when calls wait for the first health checks.
+    checked_by: Option<Instant>,
 }
 
 impl Cluster {
     /// `tls` has the settings of each of `config.transports`. What is unchanged since `previous`
-    /// keeps its connections, sessions and counts.
+    /// keeps its connections, sessions, counts and health.
     pub(crate) fn new(
         config: &config::Cluster,
         assignment: &Assignment,
@@ -81,6 +77,8 @@ impl Cluster {
         let stats = Stats::<ClusterStats>::new(format!("cluster.{}", config.stat_name));
         let breakers = previous.map_or_else(Arc::default, |previous| previous.breakers.clone());
         breakers.set_limits(config.limits);
+        let sensors = previous.map_or_else(Arc::<Sensors>::default, |old| old.sensors.clone());
+        sensors.configure(config);
 
         let old_links = previous.map_or(&[][..], |previous| &previous.links);
         let links = tls.into_iter().chain([None]).map(|tls| {
@@ -99,6 +97,7 @@ impl Cluster {
                     http: config.http.clone(),
                     stats: stats.clone(),
                     breakers: breakers.clone(),
+                    sensors: sensors.clone(),
                 })
             })
         });
@@ -114,6 +113,8 @@ impl Cluster {
             overprovisioning: assignment.overprovisioning,
             balancing: config.balancing.clone(),
             dns: config.dns.clone(),
+            checked: config.monitoring.check.is_some(),
+            stats: Stats::new(format!("cluster.{}", config.stat_name)),
         };
 
         let old = previous.map(|previous| previous.view.load_full());
@@ -126,20 +127,34 @@ impl Cluster {
         let freshness =
             members.names().next().map_or(Freshness::Current, |_| Freshness::Unresolved);
         count_members(&stats, &roster);
-        Arc::new(Self {
+        let monitor = previous.and_then(|previous| previous.monitor.clone()).or_else(|| {
+            (config.monitoring != Monitoring::default()).then(|| Monitor::start(sensors.clone()))
+        });
+        let cluster = Arc::new(Self {
             name: config.name.clone(),
             stat_name: config.stat_name.clone(),
             limits: config.limits,
             members,
             links,
+            _gauges: Gauges::new(&config.stat_name, &breakers, config.limits),
             breakers,
+            sensors,
+            monitoring: config.monitoring.clone(),
+            monitor,
             stats,
             connect_timeout: config.connect_timeout,
             resolver: resolver.clone(),
-            view: ArcSwap::from_pointee(View { roster, answers, freshness }),
+            view: ArcSwap::from_pointee(View::new(
+                roster,
+                answers,
+                freshness,
+                config.connect_timeout,
+            )),
             refreshing: AtomicBool::new(false),
             refreshed: Notify::new(),
-        })
+        });
+        cluster.monitor.iter().for_each(|monitor| monitor.follow(&cluster));
+        cluster
     }
 
     /// Causes no DNS query.
@@ -159,14 +174,26 @@ impl Cluster {
         }
     }
 
-    pub(crate) async fn pick(self: &Arc<Self>, subset: &Labels) -> Result<Arc<Host>, Failure> {
+    /// Whether a pick makes use of a hash.
+    pub(super) fn hashes(&self) -> bool {
+        self.members.balancing.algorithm.hashes()
+    }
+
+    /// Without a `hash`, the balancers that go by one pick at random.
+    pub(crate) async fn pick(
+        self: &Arc<Self>,
+        subset: &Labels,
+        hash: Option<u64>,
+    ) -> Result<Arc<Host>, Failure> {
+        let hash = hash.filter(|_| self.hashes());
         let picked = {
             let view = self.view.load();
-            self.is_usable(&view).then(|| view.pick(subset))
+            (self.is_usable(&view) && view.awaits_checks().is_none())
+                .then(|| view.pick(subset, hash))
         };
         let picked = match picked {
             Some(picked) => picked,
-            None => Box::pin(self.pick_after_lookup(subset)).await,
+            None => Box::pin(self.pick_when_settled(subset, hash)).await,
         };
         picked.map_err(|failure| {
             self.stats.upstream_cx_none_healthy.inc();
@@ -174,111 +201,72 @@ impl Cluster {
         })
     }
 
-    /// Starts a refresh if one is due.
-    fn is_usable(self: &Arc<Self>, view: &View) -> bool {
-        let usable = match view.freshness {
-            Freshness::Current => return true,
-            Freshness::Unresolved => false,
-            Freshness::Until(expiry) => match Instant::now().checked_duration_since(expiry) {
-                None => return true,
-                Some(overdue) => overdue < GRACE && !view.roster.hosts.is_empty(),
-            },
-        };
-        if !self.refreshing.swap(true, SeqCst) {
-            self.resolver.spawn(self.clone().refresh());
-        }
-        usable
-    }
-
-    async fn pick_after_lookup(self: &Arc<Self>, subset: &Labels) -> Result<Arc<Host>, Failure> {
-        let refreshed = self.refreshed.notified();
-        if !self.is_usable(&self.view.load_full())
-            && timeout(self.connect_timeout, refreshed).await.is_err()
-        {
-            let names: Vec<_> = self.members.names().map(|(name, _)| name).collect();
-            let detail =
-                format!("{}: no answer within {:?}", names.join(", "), self.connect_timeout);
-            return self
-                .view
-                .load()
-                .pick(subset)
-                .map_err(|_| Failure::new(Cause::DnsTimeout, detail));
-        }
-        self.view.load().pick(subset)
-    }
-
-    async fn refresh(self: Arc<Self>) {
-        self.stats.update_attempt.inc();
-        let mut answers = self.view.load().answers.clone();
-        let names: HashSet<_> = self.members.names().collect();
-        // A name that failed last time holds nobody up.
-        let mut awaited = names.clone();
-        awaited.retain(|name| answers.get(name).is_none_or(|answer| answer.found.is_ok()));
-        let (resolver, options) = (&self.resolver, &self.members.dns);
-        let lookups = names
-            .iter()
-            .map(|name| async move { (name, resolver.resolve(&name.0, name.1, options).await) });
-        let mut lookups: FuturesUnordered<_> = lookups.collect();
-
-        // Publishing at the first answer would send calls to a backup whose name resolved sooner.
-        let patience_ends = Instant::now() + PATIENCE.min(self.connect_timeout / 2);
-        while !lookups.is_empty() {
-            let next = if awaited.is_empty() {
-                self.publish_meanwhile(&answers);
-                lookups.next().await
-            } else {
-                timeout_at(patience_ends, lookups.next()).await.unwrap_or_default()
-            };
-            match next {
-                Some((name, answer)) => {
-                    awaited.remove(name);
-                    answers.insert(name.clone(), answer);
-                }
-                None => awaited.clear(),
+    async fn pick_when_settled(
+        self: &Arc<Self>,
+        subset: &Labels,
+        hash: Option<u64>,
+    ) -> Result<Arc<Host>, Failure> {
+        let latest = Instant::now() + self.connect_timeout;
+        let lookup = self.await_lookup().await;
+        loop {
+            let refreshed = self.refreshed.notified();
+            let Some(due) = self.view.load().awaits_checks() else { break };
+            if timeout_at(due.min(latest), refreshed).await.is_err() {
+                break;
             }
         }
-
-        let expiry = answers.values().map(|answer| answer.expires).min();
-        let view = self.view_of(answers, expiry.map_or(Freshness::Current, Freshness::Until));
-        match view.roster.dns_failure {
-            Some(_) => self.stats.update_failure.inc(),
-            None => self.stats.update_success.inc(),
-        }
-        self.refreshing.store(false, SeqCst);
-        self.publish(view);
-    }
-
-    fn publish_meanwhile(&self, answers: &Answers) {
-        let view = self.view_of(answers.clone(), Freshness::Current);
-        if !view.roster.hosts.is_empty() {
-            self.publish(view);
-        }
+        self.view.load().pick(subset, hash).map_err(|failure| lookup.err().unwrap_or(failure))
     }
 
     fn view_of(&self, answers: Answers, freshness: Freshness) -> View {
-        View {
-            roster: self.members.roster(&answers, &self.view.load().roster.hosts),
-            answers,
-            freshness,
-        }
+        let roster = self.members.roster(&answers, &self.view.load().roster.hosts);
+        View::new(roster, answers, freshness, self.connect_timeout)
     }
 
     fn publish(&self, view: View) {
         count_members(&self.stats, &view.roster);
         self.view.store(Arc::new(view));
         self.refreshed.notify_waiters();
+        self.sensors.stirred.notify_one();
     }
 }
 
 impl View {
-    fn pick(&self, subset: &Labels) -> Result<Arc<Host>, Failure> {
+    /// Envoy keeps a new cluster out of service until its hosts are checked. Here its calls wait:
+    /// briefly if some host is already known to be healthy, and otherwise as long as for a connection.
+    fn new(
+        roster: Roster,
+        answers: Answers,
+        freshness: Freshness,
+        connect_timeout: Duration,
+    ) -> Self {
+        let births = || roster.hosts.iter().map(|host| host.vitals.born);
+        let pending =
+            births().zip(&roster.reports).filter(|(_, report)| report.health.pending_active_check);
+        let checked_by =
+            pending.map(|(born, _)| born).max().and_then(|newest| match roster.healthy() {
+                0 => Some(newest + connect_timeout),
+                _ => births().min().map(|oldest| oldest + PATIENCE),
+            });
+        Self { roster, answers, freshness, checked_by }
+    }
+
+    fn awaits_checks(&self) -> Option<Instant> {
+        self.checked_by.filter(|due| Instant::now() < *due)
+    }
+
+    fn pick(&self, subset: &Labels, hash: Option<u64>) -> Result<Arc<Host>, Failure> {
         let Roster { balancer, hosts, dns_failure, .. } = &self.roster;
-        balancer.pick(subset).cloned().ok_or_else(|| match dns_failure {
+        let load = |at: usize| hosts.get(at).map_or(0, |host| host.vitals.load());
+        let picked = balancer.pick(subset, hash, load).and_then(|at| hosts.get(at));
+        picked.cloned().ok_or_else(|| match dns_failure {
             Some(failure) => failure.clone(),
             None if hosts.is_empty() => {
                 Failure::new(Cause::NoEndpoint, "the cluster has no endpoints")
             }
-            None if subset.is_empty() => Failure::new(Cause::NoEndpoint, "no endpoint is healthy"),
+            None if subset.is_empty() => {
+                Failure::new(Cause::NoEndpoint, "too few endpoints are healthy")
+            }
             None => Failure::new(
                 Cause::NoEndpoint,
                 format!("no healthy endpoint has the labels {subset:?}"),
@@ -289,5 +277,5 @@ impl View {
 
 fn count_members(stats: &ClusterStats, roster: &Roster) {
     stats.membership_total.set(roster.hosts.len());
-    stats.membership_healthy.set(roster.healthy);
+    stats.membership_healthy.set(roster.healthy());
 }

@@ -6,7 +6,10 @@ use arc_swap::ArcSwap;
 use http::uri::Authority;
 use tokio::time::{Instant, timeout};
 
-use super::breakers::{Breakers, Permit, Resource};
+use super::{
+    breakers::{Breakers, Permit, Resource},
+    health::{Busy, Outcome, Sensors, Vitals},
+};
 use crate::{
     config::{Address, Keepalive, Name, UpstreamHttp},
     net::{Cause, Failure, dial},
@@ -24,6 +27,7 @@ pub(crate) struct Host {
     /// In order of preference. Those of a logical DNS host change.
     pub(super) addresses: ArcSwap<Vec<Address>>,
     pub(super) link: Arc<Link>,
+    pub(super) vitals: Arc<Vitals>,
 }
 
 /// How hosts are reached. While it is unchanged, they keep their connections.
@@ -35,6 +39,7 @@ pub(super) struct Link {
     pub http: UpstreamHttp,
     pub stats: Stats<ClusterStats>,
     pub breakers: Arc<Breakers>,
+    pub sensors: Arc<Sensors>,
 }
 
 pub(crate) type Connection = Metered<Stream, Lease>;
@@ -46,7 +51,11 @@ impl Host {
             self.link.stats.upstream_cx_overflow.inc();
             self.overloaded(Resource::Connection, "connections")
         })?;
-        self.connect_with(permit, protocols).await
+        let busy = self.occupy();
+        let mut connection = self.connect_with(permit, protocols).await?;
+        connection.meter.busy = busy;
+        self.record(|| Outcome::Connected);
+        Ok(connection)
     }
 
     pub(super) async fn connect_with(
@@ -54,28 +63,34 @@ impl Host {
         permit: Permit,
         protocols: &[&str],
     ) -> Result<Connection, Failure> {
-        let Link { stats, connect_timeout, .. } = &*self.link;
+        let Link { stats, sensors, .. } = &*self.link;
         let (lease, started) = (Lease::new(permit, stats.clone()), Instant::now());
-        let mut stage = "TCP";
-        let failure = match timeout(*connect_timeout, self.open(protocols, &mut stage)).await {
-            Ok(Ok(stream)) => {
+        sensors.note_use();
+        match self.open(protocols).await {
+            Ok(stream) => {
                 stats.upstream_cx_connect_ms.record(started.elapsed());
-                return Ok(Metered { io: stream, meter: lease });
+                Ok(Metered { io: stream, meter: lease })
             }
-            Ok(Err(failure)) => failure,
-            Err(_elapsed) => {
-                stats.upstream_cx_connect_timeout.inc();
-                Failure::new(
-                    Cause::ConnectTimeout,
-                    format!("no {stage} handshake within {connect_timeout:?}"),
-                )
+            Err(failure) => {
+                let timed_out = failure.cause() == Cause::ConnectTimeout;
+                stats.upstream_cx_connect_timeout.add(timed_out.into());
+                stats.upstream_cx_connect_fail.inc();
+                Err(self.blame(failure))
             }
-        };
-        stats.upstream_cx_connect_fail.inc();
-        Err(self.blame(failure))
+        }
     }
 
-    async fn open(&self, protocols: &[&str], stage: &mut &str) -> Result<Stream, Failure> {
+    /// Opens a connection that counts neither for a breaker nor for outlier detection.
+    pub(super) async fn open(&self, protocols: &[&str]) -> Result<Stream, Failure> {
+        let (limit, mut stage) = (self.link.connect_timeout, "TCP");
+        let opened = timeout(limit, self.handshake(protocols, &mut stage)).await;
+        opened.unwrap_or_else(|_| {
+            let detail = format!("no {stage} handshake within {limit:?}");
+            Err(Failure::new(Cause::ConnectTimeout, detail))
+        })
+    }
+
+    async fn handshake(&self, protocols: &[&str], stage: &mut &str) -> Result<Stream, Failure> {
         let Link { tls, keepalive, stats, .. } = &*self.link;
         loop {
             let socket = dial(&self.addresses.load_full())
@@ -106,10 +121,27 @@ impl Host {
         &self.link.stats
     }
 
-    /// Names this host and its cluster in a failure.
+    /// Names this host in the failure of a call, and counts it against the host if it is its doing.
     pub(crate) fn blame(&self, failure: Failure) -> Failure {
         self.stats().upstream_rq_timeout.add((failure.cause() == Cause::ResponseTimeout).into());
+        // One that names an endpoint has been here before.
+        if let (None, Some(outcome)) = (failure.endpoint(), Outcome::of_failure(failure.cause())) {
+            self.record(|| outcome);
+        }
+        self.name_in(failure)
+    }
+
+    /// Names this host and its cluster in a failure that says nothing of its health.
+    pub(crate) fn name_in(&self, failure: Failure) -> Failure {
         failure.of(&self.link.cluster).at(&self.label)
+    }
+
+    pub(super) fn record(&self, outcome: impl FnOnce() -> Outcome) {
+        self.link.sensors.record(&self.vitals, outcome);
+    }
+
+    pub(super) fn occupy(&self) -> Option<Busy> {
+        self.link.sensors.occupy(&self.vitals)
     }
 
     pub(super) fn overloaded(&self, resource: Resource, what: &str) -> Failure {
@@ -125,13 +157,15 @@ impl Host {
 pub(crate) struct Lease {
     stats: Stats<ClusterStats>,
     _permit: Permit,
+    /// A connection that no pool keeps is one call.
+    busy: Option<Busy>,
 }
 
 impl Lease {
     fn new(permit: Permit, stats: Stats<ClusterStats>) -> Self {
         stats.upstream_cx_total.inc();
         stats.upstream_cx_active.inc();
-        Self { stats, _permit: permit }
+        Self { stats, _permit: permit, busy: None }
     }
 }
 

@@ -6,14 +6,16 @@ use arc_swap::ArcSwap;
 
 use super::{
     Host,
-    balancer::{Balancer, Candidate},
+    balancer::{Balancer, BalancerStats, Candidate},
+    health::Vitals,
     host::Link,
-    report::{Health, HostReport},
+    report::HostReport,
 };
 use crate::{
     config::{Address, Balancing, DnsOptions, Endpoint, Location, srv_domain},
     dns::{Answer, Target},
     net::Failure,
+    observe::Stats,
 };
 
 pub(super) struct Members {
@@ -21,6 +23,9 @@ pub(super) struct Members {
     pub overprovisioning: u32,
     pub balancing: Balancing,
     pub dns: DnsOptions,
+    /// Whether a new host must pass a health check before it is used.
+    pub checked: bool,
+    pub stats: Stats<BalancerStats>,
 }
 
 /// The latest answer for each name and port.
@@ -28,11 +33,10 @@ pub(super) type Answers = HashMap<(String, u16), Answer<Target>>;
 
 /// A cluster's hosts at one moment.
 pub(super) struct Roster {
-    pub balancer: Balancer<Arc<Host>>,
+    pub balancer: Balancer,
     pub hosts: Vec<Arc<Host>>,
     /// How each of `hosts` stands.
     pub reports: Vec<HostReport>,
-    pub healthy: usize,
     /// Why some name gave no host.
     pub dns_failure: Option<Failure>,
 }
@@ -40,6 +44,8 @@ pub(super) struct Roster {
 /// One host to be.
 struct Place {
     label: String,
+    /// What hashing balancers know it by.
+    key: String,
     addresses: Vec<Address>,
     priority: u16,
     weight: u16,
@@ -55,60 +61,84 @@ impl Members {
 
     /// Hosts that are among `previous` stay the same objects, and so keep their pools.
     pub(super) fn roster(&self, answers: &Answers, previous: &[Arc<Host>]) -> Roster {
-        let previous: HashMap<_, _> = previous
-            .iter()
-            .map(|host| ((&*host.label, host.hostname.clone(), Arc::as_ptr(&host.link)), host))
-            .collect();
-        let (mut candidates, mut reports) = (Vec::new(), Vec::new());
+        let mut namesakes = HashMap::<_, Vec<_>>::new();
+        for host in previous {
+            namesakes.entry(&*host.label).or_default().push(host);
+        }
+        let (mut hosts, mut candidates, mut reports) = (Vec::new(), Vec::new(), Vec::new());
         for (endpoint, link) in &self.endpoints {
-            let hostname: Option<http::uri::Authority> =
-                hostname(endpoint).and_then(|name| name.parse().ok());
-            for Place { label, addresses, priority, weight } in
-                self.places(&endpoint.location, answers)
-            {
-                let known = previous.get(&(&*label, hostname.clone(), Arc::as_ptr(link)));
-                // Connections to addresses that have all been withdrawn are not worth keeping.
-                let known = known
-                    .filter(|host| host.addresses.load().iter().any(|old| addresses.contains(old)));
-                let host = match known {
-                    Some(&host) => host.clone(),
-                    None => Arc::new(Host {
-                        label: label.as_str().into(),
-                        hostname: hostname.clone(),
-                        addresses: ArcSwap::default(),
-                        link: link.clone(),
-                    }),
-                };
-                reports.extend(addresses.first().map(|address| HostReport {
-                    address: address.clone(),
-                    hostname: hostname.as_ref().map(ToString::to_string),
-                    weight: endpoint.weight.saturating_mul(weight.max(1).into()),
+            for place in self.places(&endpoint.location, answers) {
+                let Some(address) = place.addresses.first().cloned() else { continue };
+                let namesakes = namesakes.get(&*place.label).map_or(&[][..], Vec::as_slice);
+                let host = self.host(&place, endpoint, link, namesakes);
+                host.addresses.store(Arc::new(place.addresses));
+                let health = host.vitals.health(!endpoint.healthy);
+                let weight = u64::from(endpoint.weight) * u64::from(place.weight.max(1));
+                reports.push(HostReport {
+                    address,
+                    hostname: host.hostname.as_ref().map(ToString::to_string),
+                    weight: weight.try_into().unwrap_or(u32::MAX),
                     priority: endpoint.priority,
                     locality: endpoint.locality.clone(),
-                    health: Health { failed_eds: !endpoint.healthy, ..Health::default() },
-                }));
-                host.addresses.store(Arc::new(addresses));
+                    health,
+                });
                 candidates.push(Candidate {
-                    host,
-                    weight: u64::from(endpoint.weight) * u64::from(weight.max(1)),
-                    priority: (endpoint.priority, priority),
-                    healthy: endpoint.healthy,
+                    host: hosts.len(),
+                    key: place.key,
+                    weight,
+                    priority: (endpoint.priority, place.priority),
+                    locality: &endpoint.locality,
+                    healthy: health.is_healthy(),
                     labels: &endpoint.labels,
                 });
+                hosts.push(host);
             }
         }
+        let Self { balancing, overprovisioning, stats, .. } = self;
         Roster {
+            balancer: Balancer::new(&candidates, balancing, *overprovisioning, stats.clone()),
+            hosts,
             reports,
-            balancer: Balancer::new(&candidates, &self.balancing, self.overprovisioning),
-            healthy: candidates.iter().filter(|candidate| candidate.healthy).count(),
-            hosts: candidates.into_iter().map(|candidate| candidate.host).collect(),
             dns_failure: answers.values().find_map(|answer| answer.found.as_ref().err().cloned()),
         }
     }
 
+    /// A host that must be replaced still hands on what is known of its health.
+    fn host(
+        &self,
+        place: &Place,
+        endpoint: &Endpoint,
+        link: &Arc<Link>,
+        namesakes: &[&Arc<Host>],
+    ) -> Arc<Host> {
+        let hostname = hostname(endpoint).and_then(|name| name.parse().ok());
+        let mut alike = namesakes.iter().filter(|host| host.hostname == hostname);
+        // Connections to addresses that have all been withdrawn are not worth keeping.
+        let same = alike.clone().find(|host| {
+            Arc::ptr_eq(&host.link, link)
+                && host.addresses.load().iter().any(|old| place.addresses.contains(old))
+        });
+        if let Some(&host) = same {
+            return host.clone();
+        }
+        let vitals = alike.next().map(|host| host.vitals.clone());
+        Arc::new(Host {
+            label: place.label.as_str().into(),
+            hostname,
+            addresses: ArcSwap::default(),
+            link: link.clone(),
+            vitals: vitals.unwrap_or_else(|| Arc::new(Vitals::new(self.checked))),
+        })
+    }
+
     fn places(&self, location: &Location, answers: &Answers) -> Vec<Place> {
-        let single =
-            |label, address| Place { label, addresses: vec![address], priority: 0, weight: 1 };
+        let single = |label, address: Address| Place {
+            label,
+            key: address.to_string(),
+            addresses: vec![address],
+            priority: 0,
+            weight: 1,
+        };
         let (name, port) = match location {
             Location::Address(address) => {
                 return vec![single(address.to_string(), address.clone())];
@@ -127,13 +157,24 @@ impl Members {
                 .map(|address| single(format!("{address} ({name})"), Address::Ip(*address)))
                 .collect();
         }
-        let places = targets.map(|Target { name, addresses, priority, weight }| Place {
-            label: format!("{name}:{}", addresses.first().map_or(port, |address| address.port())),
-            addresses: addresses.iter().copied().map(Address::Ip).collect(),
-            priority: *priority,
-            weight: *weight,
+        let places = targets.map(|Target { name, addresses, priority, weight }| {
+            let label = format!("{name}:{}", addresses.first().map_or(port, |first| first.port()));
+            let addresses = addresses.iter().copied().map(Address::Ip).collect();
+            Place { key: label.clone(), label, addresses, priority: *priority, weight: *weight }
         });
         places.collect()
+    }
+}
+
+impl Roster {
+    pub(super) fn healthy(&self) -> usize {
+        self.reports.iter().filter(|report| report.health.is_healthy()).count()
+    }
+
+    /// Whether some host's health has changed since this was built.
+    pub(super) fn is_outdated(&self) -> bool {
+        let built = self.reports.iter().map(|report| report.health);
+        self.hosts.iter().zip(built).any(|(host, was)| host.vitals.health(was.failed_eds) != was)
     }
 }
 

@@ -1,9 +1,12 @@
-//! Reaching origins: clusters, their hosts, balancing, circuit breakers and HTTP pools.
+//! Reaching origins: clusters, their hosts, balancing, health, circuit breakers and HTTP pools.
 
+mod affinity;
 mod balancer;
 mod breakers;
 mod cluster;
 mod destinations;
+mod gauges;
+mod health;
 mod host;
 pub(crate) mod http;
 mod members;
@@ -11,6 +14,7 @@ pub(crate) mod report;
 mod rotation;
 
 pub(crate) use self::{
+    affinity::Affinity,
     cluster::Cluster,
     destinations::{Destinations, Slot, Slots},
     host::{Connection, Host},

@@ -1,6 +1,7 @@
 //! Behaviour that postern shares with Envoy, given the same bootstrap.
 
 mod admin;
+mod algorithms;
 mod balancing;
 mod bootstrap;
 mod breakers;
@@ -9,10 +10,12 @@ mod dns;
 mod draining;
 mod faults;
 mod framing;
+mod health_checks;
 mod limits;
 mod messages;
 mod mtls;
 mod origination;
+mod outliers;
 mod pairings;
 mod passthrough;
 mod paths;

@@ -61,8 +61,8 @@ fn unset_fields_take_envoys_defaults() {
 
 #[test]
 fn what_only_tunes_warns_and_what_steers_traffic_rejects() {
-    let tuned = cluster("outlier_detection: {}, lb_policy: MAGLEV, metadata: {}");
-    let expected = ["lb_policy", "outlier_detection"].map(|path| (Code::Unsupported, path));
+    let tuned = cluster("preconnect_policy: {}, lb_policy: CLUSTER_PROVIDED, metadata: {}");
+    let expected = ["lb_policy", "preconnect_policy"].map(|path| (Code::Unsupported, path));
     assert_eq!(tuned.warnings(), expected);
     assert!(tuned.value.is_some());
 

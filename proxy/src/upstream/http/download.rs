@@ -22,6 +22,7 @@ use crate::{
     upstream::{
         Host,
         breakers::{Permit, Resource},
+        health::{Busy, Outcome},
     },
 };
 
@@ -45,6 +46,7 @@ impl Download {
             return Err(Failure::new(Cause::OriginProtocol, fault));
         }
         in_flight.host.stats().count_response(response.status());
+        in_flight.host.record(|| Outcome::of_response(&response));
         let trailers = options.http1_trailers || channel.is_http2();
         let mut response =
             response.map(|body| Self { body, hold: Some((in_flight, channel, pool)), trailers });
@@ -115,6 +117,7 @@ pub(super) struct InFlight {
     host: Arc<Host>,
     started: Instant,
     _permit: Permit,
+    _busy: Option<Busy>,
 }
 
 impl InFlight {
@@ -126,7 +129,12 @@ impl InFlight {
         })?;
         stats.upstream_rq_total.inc();
         stats.upstream_rq_active.inc();
-        Ok(Self { host: host.clone(), started: Instant::now(), _permit: permit })
+        Ok(Self {
+            host: host.clone(),
+            started: Instant::now(),
+            _permit: permit,
+            _busy: host.occupy(),
+        })
     }
 }
 

@@ -1,0 +1,117 @@
+//! Looks a cluster's names up when a call or a health check needs them, and never while idle.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Cluster, PATIENCE, View};
+use crate::{
+    net::{Cause, Failure},
+    upstream::members::Answers,
+};
+
+/// For this long after its answers expire, a cluster's calls go ahead while it looks them up
+/// again. A busy cluster therefore never waits for DNS.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(super) enum Freshness {
+    Unresolved,
+    Until(Instant),
+    /// There are no names, or the lookup in progress will replace this view.
+    Current,
+}
+
+impl Cluster {
+    /// Starts a refresh if one is due.
+    pub(super) fn is_usable(self: &Arc<Self>, view: &View) -> bool {
+        let usable = match view.freshness {
+            Freshness::Current => return true,
+            Freshness::Unresolved => false,
+            Freshness::Until(expiry) => match Instant::now().checked_duration_since(expiry) {
+                None => return true,
+                Some(overdue) => overdue < GRACE && !view.roster.hosts.is_empty(),
+            },
+        };
+        if !self.refreshing.swap(true, SeqCst) {
+            self.resolver.spawn(self.clone().refresh());
+        }
+        usable
+    }
+
+    /// Starts a refresh if one is due. Otherwise returns when the next will be.
+    pub(super) fn keep_resolved(self: &Arc<Self>, view: &View) -> Option<Instant> {
+        match view.freshness {
+            Freshness::Until(expiry) if Instant::now() < expiry => Some(expiry),
+            _ => {
+                self.is_usable(view);
+                None
+            }
+        }
+    }
+
+    pub(super) async fn await_lookup(self: &Arc<Self>) -> Result<(), Failure> {
+        let refreshed = self.refreshed.notified();
+        if self.is_usable(&self.view.load_full())
+            || timeout(self.connect_timeout, refreshed).await.is_ok()
+        {
+            return Ok(());
+        }
+        let names: Vec<_> = self.members.names().map(|(name, _)| name).collect();
+        let detail = format!("{}: no answer within {:?}", names.join(", "), self.connect_timeout);
+        Err(Failure::new(Cause::DnsTimeout, detail))
+    }
+
+    async fn refresh(self: Arc<Self>) {
+        self.stats.update_attempt.inc();
+        let mut answers = self.view.load().answers.clone();
+        let names: HashSet<_> = self.members.names().collect();
+        // A name that failed last time holds nobody up.
+        let mut awaited = names.clone();
+        awaited.retain(|name| answers.get(name).is_none_or(|answer| answer.found.is_ok()));
+        let (resolver, options) = (&self.resolver, &self.members.dns);
+        let lookups = names
+            .iter()
+            .map(|name| async move { (name, resolver.resolve(&name.0, name.1, options).await) });
+        let mut lookups: FuturesUnordered<_> = lookups.collect();
+
+        // Publishing at the first answer would send calls to a backup whose name resolved sooner.
+        let patience_ends = Instant::now() + PATIENCE.min(self.connect_timeout / 2);
+        while !lookups.is_empty() {
+            let next = if awaited.is_empty() {
+                self.publish_meanwhile(&answers);
+                lookups.next().await
+            } else {
+                timeout_at(patience_ends, lookups.next()).await.unwrap_or_default()
+            };
+            match next {
+                Some((name, answer)) => {
+                    awaited.remove(name);
+                    answers.insert(name.clone(), answer);
+                }
+                None => awaited.clear(),
+            }
+        }
+
+        let expiry = answers.values().map(|answer| answer.expires).min();
+        let view = self.view_of(answers, expiry.map_or(Freshness::Current, Freshness::Until));
+        match view.roster.dns_failure {
+            Some(_) => self.stats.update_failure.inc(),
+            None => self.stats.update_success.inc(),
+        }
+        self.refreshing.store(false, SeqCst);
+        self.publish(view);
+    }
+
+    fn publish_meanwhile(&self, answers: &Answers) {
+        let view = self.view_of(answers.clone(), Freshness::Current);
+        if !view.roster.hosts.is_empty() {
+            self.publish(view);
+        }
+    }
+}
