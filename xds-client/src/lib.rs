@@ -1,5 +1,5 @@
 //! A client of the aggregated discovery service (ADS) of the xDS protocol, in its state-of-the-world
-//! and delta variants.
+//! and delta variants. [`report_health`] is a client of the health discovery service (HDS).
 //!
 //! [`connect`] returns a [`Client`] and a driver. The driver keeps one stream open to the control
 //! plane; the client says which resources it wants, and is told what changed.
@@ -72,6 +72,7 @@
 mod backoff;
 mod client;
 mod driver;
+mod health;
 mod kind;
 mod protocol;
 mod settings;
@@ -79,6 +80,7 @@ mod transport;
 mod update;
 
 pub use client::{Client, Event, connect};
+pub use health::{HealthChecker, report_health};
 pub use kind::{Interest, Kind};
 pub use settings::{Settings, Token, Variant};
 pub use update::{Resource, Update};

@@ -24,7 +24,7 @@ use crate::{
     config::{Binding, Resources},
     control::{self, Control, Window},
     dns::Resolver,
-    envoy::Ads,
+    envoy::{Ads, Hds},
     listener::{Snapshot, Worker, Workers},
     net::Bound,
     observe::StatTag,
@@ -37,6 +37,8 @@ const DRAIN_POLL: Duration = Duration::from_millis(50);
 pub(crate) struct Plan {
     pub resources: Resources,
     pub ads: Option<Ads>,
+    pub hds: Option<Hds>,
+    pub sni_per_endpoint: bool,
     pub admin: Option<Binding>,
     pub dns_servers: Vec<SocketAddr>,
     /// With none, one for each CPU that the process may use.
@@ -136,9 +138,13 @@ async fn configure(
     life: &Life,
 ) -> Result<(), StartError> {
     let mut control = Control::new(workers, Resolver::new(&plan.dns_servers), window);
+    control.use_own_names(plan.sni_per_endpoint);
     let faults = control.load(plan.resources).await;
     if !faults.is_empty() {
         return Err(StartError::Configuration(faults.join("; ")));
+    }
+    if let Some(hds) = plan.hds {
+        control.report_health(hds).map_err(StartError::Configuration)?;
     }
     let ready = || {
         life.become_ready();

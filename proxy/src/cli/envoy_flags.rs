@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::BoolishValueParser};
 
 use crate::{app::Plan, check, envoy::Bootstrap, observe::log::Level};
 
@@ -34,6 +34,9 @@ pub(super) struct EnvoyFlags {
         ignore_case = true
     )]
     pub log_level: Level,
+    /// Use each endpoint's own name for SNI and the certificate check, not the first endpoint's
+    #[arg(long, env = "POSTERN_SNI_PER_ENDPOINT", value_parser = BoolishValueParser::new())]
+    sni_per_endpoint: bool,
     /// Accepted for Envoy's sake: postern's log has one level
     #[arg(long, value_name = "LEVELS")]
     component_log_level: Option<String>,
@@ -61,12 +64,14 @@ impl EnvoyFlags {
         if self.component_log_level.as_ref().is_some_and(|levels| !levels.is_empty()) {
             eprintln!("warning: --component-log-level has no effect; use --log-level");
         }
-        let Bootstrap { admin, resources, dns_servers, ads, stat_tags, encoded } =
+        let Bootstrap { admin, resources, dns_servers, ads, hds, stat_tags, encoded } =
             check::load_bootstrap(&self.config_path)?;
         let drain_time = Duration::from_secs(self.drain_time_s.into());
         Some(Plan {
             resources,
             ads,
+            hds,
+            sni_per_endpoint: self.sni_per_endpoint,
             admin,
             dns_servers,
             // Envoy, too, takes 0 for 1.

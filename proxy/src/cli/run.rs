@@ -46,6 +46,8 @@ impl RunFlags {
             banner: catalogue.banner(),
             resources: catalogue.resources,
             ads: None,
+            hds: None,
+            sni_per_endpoint: false,
             admin: Some(Binding::new(Address::Ip(self.admin))),
             dns_servers: self.dns_server.clone(),
             workers: self.workers,

@@ -12,6 +12,7 @@ mod health;
 mod http;
 mod listener;
 mod matcher;
+mod own_names;
 mod shaping;
 mod tls;
 

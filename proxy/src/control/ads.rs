@@ -54,7 +54,7 @@ pub(crate) async fn follow(
     }
 }
 
-async fn connect(server: Arc<Cluster>) -> io::Result<Connection> {
+pub(super) async fn connect(server: Arc<Cluster>) -> io::Result<Connection> {
     let host = server.pick(&Labels::new(), None).await.map_err(io::Error::other)?;
     host.connect(&["h2"]).await.map_err(io::Error::other)
 }

@@ -32,7 +32,7 @@ impl Clusters {
     pub(super) fn set(
         &mut self,
         name: &Name,
-        config: Option<config::Cluster>,
+        mut config: Option<config::Cluster>,
         named: Needs,
         store: &mut Store,
     ) -> Result<(), Unbuilt> {
@@ -43,6 +43,9 @@ impl Clusters {
             Entry { slot, declared, serving, warming, named, needs }
         });
         entry.named = named;
+        if store.own_names {
+            config.iter_mut().for_each(config::Cluster::use_own_names);
+        }
         let outcome = match config.filter(|config| entry.declared.as_deref() != Some(config)) {
             Some(config) => entry.adopt(Arc::new(config), store),
             None => Ok(()),

@@ -3,6 +3,7 @@
 mod ads;
 mod chains;
 mod clusters;
+mod hds;
 mod listeners;
 mod needs;
 mod secrets;
@@ -48,6 +49,8 @@ struct Store {
     routers: HashMap<Name, Arc<Router>>,
     slots: Slots,
     resolver: Resolver,
+    /// Whether each endpoint uses its own name for TLS, where its cluster has one for all.
+    own_names: bool,
 }
 
 /// Why a cluster or chain cannot be built.
@@ -62,9 +65,14 @@ enum Unbuilt {
 impl Control {
     pub(crate) fn new(workers: Workers, resolver: Resolver, window: Rc<Window>) -> Self {
         let (secrets, assignments, routers, slots) = Default::default();
-        let store = Store { secrets, assignments, routers, slots, resolver };
+        let store = Store { secrets, assignments, routers, slots, resolver, own_names: false };
         let (clusters, listeners, arrived) = Default::default();
         Self { store, clusters, listeners, arrived, workers, window }
+    }
+
+    /// Applies to the clusters that arrive from now on.
+    pub(crate) fn use_own_names(&mut self, wanted: bool) {
+        self.store.own_names = wanted;
     }
 
     /// Serves resources that no control plane may change. Returns what is wrong with them.

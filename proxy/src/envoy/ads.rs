@@ -97,7 +97,7 @@ fn api_version(cx: &mut Report, version: i32) {
     }
 }
 
-fn stream(
+pub(super) fn stream(
     cx: &mut Report,
     mut pb: pb::ApiConfigSource,
     node: pb::Node,

@@ -17,6 +17,7 @@ use super::{
     ads::{self, Ads},
     cluster::cluster,
     dns,
+    hds::{Hds, hds},
     listener::listener,
     report::{Harmless, Report, is, take},
     secret::secret,
@@ -30,7 +31,6 @@ use crate::{
 const HARMLESS: Harmless = Harmless {
     no_effect: &["default_regex_engine", "node_context_params", "grpc_async_client_manager_config"],
     tuning: &[
-        "hds_config",
         "stats_sinks",
         "stats_flush_interval",
         "stats_flush_on_admin",
@@ -60,6 +60,7 @@ pub(crate) struct Bootstrap {
     /// With none, the system's are asked.
     pub dns_servers: Vec<SocketAddr>,
     pub ads: Option<Ads>,
+    pub hds: Option<Hds>,
     pub stat_tags: Vec<StatTag>,
     /// The whole message, secrets included.
     pub encoded: Bytes,
@@ -80,6 +81,7 @@ pub(super) fn bootstrap(
     let servers = take!(cx.optional, pb.typed_dns_resolver_config, dns::servers);
     let statics = ads::Statics { declared: &declared, clusters: &resources.clusters };
     let node = pb.node.take().unwrap_or_default();
+    let hds = take!(cx.optional, pb.hds_config, |cx, pb| hds(cx, pb, node.clone(), &statics));
     let ads = take!(cx.optional, pb.dynamic_resources, |cx, pb| ads::ads(cx, pb, node, &statics));
     let stat_tags =
         take!(cx.optional, pb.stats_config, stats_config::stat_tags).unwrap_or_default();
@@ -96,7 +98,7 @@ pub(super) fn bootstrap(
     });
     cx.finish_but(&pb, HARMLESS);
     let dns_servers = servers.or(legacy_servers).unwrap_or_default();
-    Some(Bootstrap { admin, resources, dns_servers, ads, stat_tags, encoded })
+    Some(Bootstrap { admin, resources, dns_servers, ads, hds, stat_tags, encoded })
 }
 
 fn admin(cx: &mut Report, mut pb: pb::Admin) -> Option<Binding> {

@@ -101,7 +101,11 @@ fn discovery(cx: &mut Report, pb: &mut pb::Cluster) -> Option<(Discovery, DnsOpt
     if let Some(name) = assignment_name(pb) {
         pb.cluster_discovery_type = None;
         take!(cx.required, pb.eds_cluster_config, |cx, mut pb| {
-            take!(cx.required, pb.eds_config, ads::source);
+            take!(cx.required, pb.eds_config, |cx, mut source| {
+                // Kuma asks to wait for ever, which would let one service hold up all the others.
+                source.initial_fetch_timeout.take_if(|limit| *limit == Default::default());
+                ads::source(cx, source)
+            });
             pb.service_name.clear();
             cx.finish(&pb);
             Some(())

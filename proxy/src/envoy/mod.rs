@@ -20,6 +20,7 @@ mod fault;
 mod filter_state;
 mod google_grpc;
 mod hash_policy;
+mod hds;
 mod header_edits;
 mod health_check;
 mod http_filters;
@@ -58,6 +59,7 @@ use prost::Name as _;
 pub(crate) use self::{
     ads::Ads,
     bootstrap::Bootstrap,
+    hds::{Hds, checked_cluster},
     proto::{encode, print},
 };
 use self::{

@@ -2,6 +2,8 @@
 
 mod lookup;
 mod monitor;
+#[cfg(test)]
+mod tests;
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -53,7 +55,10 @@ pub(crate) struct Cluster {
     resolver: Resolver,
     view: ArcSwap<View>,
     refreshing: AtomicBool,
+    /// Told of each view that a lookup brings.
     refreshed: Notify,
+    /// Told of every view.
+    published: Notify,
 }
 
 struct View {
@@ -152,6 +157,7 @@ impl Cluster {
             )),
             refreshing: AtomicBool::new(false),
             refreshed: Notify::new(),
+            published: Notify::new(),
         });
         cluster.monitor.iter().for_each(|monitor| monitor.follow(&cluster));
         cluster
@@ -209,9 +215,9 @@ impl Cluster {
         let latest = Instant::now() + self.connect_timeout;
         let lookup = self.await_lookup().await;
         loop {
-            let refreshed = self.refreshed.notified();
+            let published = self.published.notified();
             let Some(due) = self.view.load().awaits_checks() else { break };
-            if timeout_at(due.min(latest), refreshed).await.is_err() {
+            if timeout_at(due.min(latest), published).await.is_err() {
                 break;
             }
         }
@@ -226,7 +232,7 @@ impl Cluster {
     fn publish(&self, view: View) {
         count_members(&self.stats, &view.roster);
         self.view.store(Arc::new(view));
-        self.refreshed.notify_waiters();
+        self.published.notify_waiters();
         self.sensors.stirred.notify_one();
     }
 }

@@ -7,6 +7,7 @@ mod failures;
 mod gateway;
 mod instances;
 mod mesh_headers;
+mod own_names;
 mod quickstart;
 mod stale_connections;
 mod strangers;

@@ -136,23 +136,28 @@ async fn an_unused_name_is_probed_with_its_tls_and_headers_and_no_breaker_permit
 async fn checks_follow_a_name_and_remember_the_hosts_that_stay() {
     let lab = lab().await;
     let port = lab.address().port();
-    let sick = lab.origin().at((lab.ip(2), port)).manual_http();
+    let probes = Arc::new(AtomicU16::new(0));
+    let count = probes.clone();
+    let _recovering = lab.origin().at((lab.ip(2), port)).http_script(move |mut exchange| {
+        let status = if count.fetch_add(1, SeqCst) == 0 { 500 } else { 200 };
+        async move { exchange.respond(status, &[], "recovering") }
+    });
     let _sound = lab.origin().at((lab.ip(3), port)).named("sound").http();
     lab.dns.host("api.test", [lab.ip(2)]);
     let api = cluster("api", [Endpoint::new("api.test", port)])
         .with(checked(by_http().with(json!({"healthy_threshold": 1000}))))
         .with(json!({"dns_refresh_rate": "0.05s"}));
-    let failing = async { sick.next().await.respond(500, &[], "") };
-    let ((proxy, caller), ()) = tokio::join!(serve(&lab, hcm("api"), api), failing);
+    let (proxy, caller) = serve(&lab, hcm("api"), api).await;
+    proxy.expect_stat("cluster.api.health_check.failure", 1).await;
 
     lab.dns.host("api.test", [lab.ip(2), lab.ip(3)]);
     proxy.expect_stat("cluster.api.membership_healthy", 1).await;
     // A host that was taken for new would be restored by one pass.
-    for _ in 0..3 {
-        sick.next().await.respond(200, &[], "");
-    }
+    let before = probes.load(SeqCst);
+    eventually("more probes", async || probes.load(SeqCst) > before + 2).await;
 
-    assert_eq!(answering(&caller).await, ["sound"]);
+    proxy.expect_stat("cluster.api.health_check.healthy", 1).await;
+    eventually_eq("who answers", ["sound"], async || answering(&caller).await).await;
 }
 
 #[tokio::test]
@@ -277,7 +282,10 @@ async fn changes_of_health_are_written_to_the_event_log() {
 
     let events: Vec<Value> = log().lines().map(|line| line.parse().unwrap()).collect();
     assert_eq!(events[0]["add_healthy_event"], json!({"first_check": true}));
-    assert_eq!(events[1]["eject_unhealthy_event"], json!({"failure_type": "ACTIVE"}));
+    assert_eq!(
+        events[1]["eject_unhealthy_event"],
+        json!({"failure_type": "ACTIVE", "http_status_code": 500})
+    );
     assert_eq!([&events[1]["cluster_name"], &events[1]["health_checker_type"]], ["api", "HTTP"]);
     assert_eq!(events[1]["host"]["socket_address"]["port_value"], origin.address.port());
 }

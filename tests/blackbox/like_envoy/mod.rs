@@ -10,6 +10,7 @@ mod dns;
 mod draining;
 mod faults;
 mod framing;
+mod hds;
 mod health_checks;
 mod limits;
 mod messages;

@@ -60,6 +60,28 @@ fn unset_fields_take_envoys_defaults() {
 }
 
 #[test]
+fn a_check_that_cannot_be_made_as_asked_is_left_out_and_a_malformed_one_rejects() {
+    let checked = |probe: &str| {
+        let usual = "timeout: 1s, interval: 1s, healthy_threshold: 1, unhealthy_threshold: 1";
+        cluster(&format!("health_checks: [{{{usual}, {probe}}}]"))
+    };
+    let other = checked("http_health_check: {path: /, method: HEAD}");
+    assert_eq!(
+        other.warnings(),
+        [(Code::Unsupported, "health_checks[0].http_health_check.method")]
+    );
+    assert_eq!(other.value.unwrap().monitoring.check, None);
+
+    checked("tcp_health_check: {send: {text: ping}}").assert_error(Code::Invalid, "send");
+    checked("http_health_check: {path: /, expected_statuses: [{start: 200, end: 200}]}")
+        .assert_error(Code::Invalid, "expected_statuses[0]");
+    cluster("lb_policy: MAGLEV, maglev_lb_config: {table_size: 49}")
+        .assert_error(Code::Invalid, "maglev_lb_config");
+    cluster("outlier_detection: {max_ejection_percent: 101}")
+        .assert_error(Code::Invalid, "max_ejection_percent");
+}
+
+#[test]
 fn what_only_tunes_warns_and_what_steers_traffic_rejects() {
     let tuned = cluster("preconnect_policy: {}, lb_policy: CLUSTER_PROVIDED, metadata: {}");
     let expected = ["lb_policy", "preconnect_policy"].map(|path| (Code::Unsupported, path));

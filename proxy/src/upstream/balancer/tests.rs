@@ -111,6 +111,29 @@ fn a_host_that_fails_moves_few_hashes_but_its_own() {
     }
 }
 
+/// The letters are where Envoy 1.40 sent the keys 0 to 39.
+#[test]
+fn a_key_leads_to_the_same_host_as_in_envoy() {
+    let ring = |function| Algorithm::RingHash { min_size: 1024, max_size: 8 << 20, function };
+    let hosts = [('A', 1), ('B', 2), ('C', 3)].map(|(letter, weight)| Candidate {
+        key: format!("127.0.77.{weight}:18080"),
+        weight,
+        ..host(letter)
+    });
+    for (algorithm, expected) in [
+        (ring(HashFunction::Xx), "CCCCCCACCABACCCCBBABABCABCAABABCBCCACCBC"),
+        (ring(HashFunction::Murmur2), "CCBBACBAACCCBCBCCBBCCCBCCCCACBCBCBBAABAC"),
+        (Algorithm::Maglev { size: 65_537 }, "CCBCBCCCABCCBCCCACCCBBCBCBCBABCBCCAABCCB"),
+    ] {
+        let balancer = build(&hosts, using(algorithm));
+        let owners = (0..40).map(|key: u8| {
+            let hash = xxhash_rust::xxh64::xxh64(key.to_string().as_bytes(), 0);
+            char::from(balancer.pick(&NO_LABELS, Some(hash), |_| 0).unwrap() as u8)
+        });
+        assert_eq!(owners.collect::<String>(), expected, "{algorithm:?}");
+    }
+}
+
 #[test]
 fn a_subset_that_has_no_endpoint_is_not_widened() {
     let labels = |key: &str, value: &str| Labels::from([(key.into(), value.into())]);

@@ -106,12 +106,14 @@ impl Cluster {
         }
         self.refreshing.store(false, SeqCst);
         self.publish(view);
+        self.refreshed.notify_waiters();
     }
 
     fn publish_meanwhile(&self, answers: &Answers) {
         let view = self.view_of(answers.clone(), Freshness::Current);
         if !view.roster.hosts.is_empty() {
             self.publish(view);
+            self.refreshed.notify_waiters();
         }
     }
 }

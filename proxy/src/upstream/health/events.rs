@@ -54,7 +54,7 @@ pub(super) fn record(
 ) {
     let (service, endpoint) = (&*host.link.cluster, &*host.label);
     let (first_check, changed) = (before.is_first(), before.is_fit() != after.is_fit());
-    let Some(Fault { kind, detail }) = fault else {
+    let Some(Fault { kind, detail, status }) = fault else {
         if changed && !first_check {
             tracing::info!(service, endpoint, "the endpoint passes its health check again");
         }
@@ -73,11 +73,14 @@ pub(super) fn record(
         FaultKind::Network => "NETWORK",
         FaultKind::Timeout => "NETWORK_TIMEOUT",
     };
+    let status = status.unwrap_or(0);
     if changed {
-        write(host, check, "eject_unhealthy_event", json!({"failure_type": kind}));
+        let event = json!({"failure_type": kind, "http_status_code": status});
+        write(host, check, "eject_unhealthy_event", event);
     }
     if first_check || check.events.every_failure {
-        let event = json!({"failure_type": kind, "first_check": first_check});
+        let event =
+            json!({"failure_type": kind, "first_check": first_check, "http_status_code": status});
         write(host, check, "health_check_failure_event", event);
     }
 }

@@ -67,7 +67,7 @@ pub(super) async fn http(
         (false, true) => FaultKind::RetriableAnswer,
         (false, false) => FaultKind::WrongAnswer,
     };
-    Err(kind.with(format!("HTTP status {status}")))
+    Err(Fault { status: Some(status), ..kind.with(format!("HTTP status {status}")) })
 }
 
 pub(super) async fn grpc(

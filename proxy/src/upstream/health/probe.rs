@@ -16,6 +16,8 @@ use crate::{
     upstream::Host,
 };
 
+const READ_SIZE: usize = 1024;
+
 pub(super) struct Prober<'a> {
     host: &'a Host,
     check: &'a HealthCheck,
@@ -27,6 +29,8 @@ pub(super) struct Prober<'a> {
 pub(super) struct Fault {
     pub kind: FaultKind,
     pub detail: String,
+    /// That of an HTTP probe's answer.
+    pub status: Option<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,8 +90,6 @@ impl<'a> Prober<'a> {
     }
 }
 
-const READ_SIZE: usize = 1024;
-
 /// Discards what is left of the last answer, so that it cannot pass the next probe.
 fn still_open(mut stream: Stream) -> Option<Stream> {
     let mut leftover = [0; READ_SIZE];
@@ -116,7 +118,7 @@ impl Fault {
 
 impl FaultKind {
     pub(super) fn with(self, detail: impl Display) -> Fault {
-        Fault { kind: self, detail: detail.to_string() }
+        Fault { kind: self, detail: detail.to_string(), status: None }
     }
 
     pub(super) fn is_network(self) -> bool {
