@@ -1,6 +1,8 @@
 //! What the interop tests add to `postern-lab`: a control plane, and a zone configured through it.
 
 mod control_plane;
+pub(crate) mod helm;
+pub(crate) mod install;
 mod outbound;
 mod service;
 mod tap;
