@@ -26,7 +26,9 @@ const UNUSED_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A check that cannot be made as it was asked for is left out, with a warning: a different one
 /// could fail hosts that are sound.
-pub(super) fn health_check(cx: &mut Report, all: Vec<pb::HealthCheck>) -> Option<HealthCheck> {
+pub(super) fn health_check(cx: &mut Report, mut all: Vec<pb::HealthCheck>) -> Option<HealthCheck> {
+    // On a ZoneEgress, Kuma 2.14 repeats the check once for each external service of the mesh.
+    all.dedup();
     if all.len() > 1 {
         cx.error_at("health_checks", Code::Invalid, "must not have more than one");
     }

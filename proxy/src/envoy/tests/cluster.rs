@@ -82,6 +82,19 @@ fn a_check_that_cannot_be_made_as_asked_is_left_out_and_a_malformed_one_rejects(
 }
 
 #[test]
+fn copies_of_one_check_count_as_one() {
+    let check = |interval| {
+        format!(
+            "{{timeout: 1s, interval: {interval}, healthy_threshold: 1, unhealthy_threshold: 1, tcp_health_check: {{}}}}"
+        )
+    };
+    let with_second =
+        |interval| cluster(&format!("health_checks: [{}, {}]", check("1s"), check(interval)));
+    assert!(with_second("1s").value.unwrap().monitoring.check.is_some());
+    with_second("2s").assert_error(Code::Invalid, "health_checks");
+}
+
+#[test]
 fn what_only_tunes_warns_and_what_steers_traffic_rejects() {
     let tuned = cluster("preconnect_policy: {}, lb_policy: CLUSTER_PROVIDED, metadata: {}");
     let expected = ["lb_policy", "preconnect_policy"].map(|path| (Code::Unsupported, path));
