@@ -9,6 +9,7 @@ mod control;
 mod dns;
 mod document;
 mod envoy;
+mod export;
 mod http;
 mod listener;
 #[cfg(feature = "microbench")]

@@ -12,3 +12,4 @@ mod beyond_envoy;
 mod like_envoy;
 mod plan;
 mod spread;
+mod telemetry;

@@ -24,7 +24,8 @@ use crate::{
     config::{Binding, Resources},
     control::{self, Control, Window},
     dns::Resolver,
-    envoy::{Ads, Hds},
+    envoy::{self, Ads, Hds},
+    export::{self, Sinks},
     listener::{Snapshot, Worker, Workers},
     net::Bound,
     observe::StatTag,
@@ -75,7 +76,11 @@ pub(crate) fn run(mut plan: Plan, version: String) -> Result<(), StartError> {
         bootstrap: plan.bootstrap.take(),
         stat_tags: std::mem::take(&mut plan.stat_tags),
     };
-    LocalSet::new().block_on(&runtime()?, serve(plan, process, workers))
+    LocalSet::new().block_on(&runtime()?, async {
+        let outcome = serve(plan, process, workers).await;
+        export::flush().await;
+        outcome
+    })
 }
 
 fn runtime() -> io::Result<Runtime> {
@@ -105,6 +110,7 @@ fn raise_descriptor_limit() {
 async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let sinks = Sinks::new(envoy::node(process.bootstrap.as_ref().map_or(&[], |(_, all)| all)));
     let window = Rc::new(Window::default());
     let life = Life::new(workers.clone(), window.clone(), plan.drain_time);
     if let Some(binding) = &plan.admin {
@@ -114,7 +120,7 @@ async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), Sta
         spawn_local(Admin::new(life.clone(), process, window.clone()).serve(acceptor));
     }
     tokio::select! {
-        outcome = configure(plan, workers.clone(), window, &life) => return outcome,
+        outcome = configure(plan, workers.clone(), sinks, window, &life) => return outcome,
         () = life.told_to_quit() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
         _ = terminate.recv() => {}
@@ -134,10 +140,11 @@ async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), Sta
 async fn configure(
     plan: Plan,
     workers: Workers,
+    sinks: Sinks,
     window: Rc<Window>,
     life: &Life,
 ) -> Result<(), StartError> {
-    let mut control = Control::new(workers, Resolver::new(&plan.dns_servers), window);
+    let mut control = Control::new(workers, Resolver::new(&plan.dns_servers), sinks, window);
     control.use_own_names(plan.sni_per_endpoint);
     let faults = control.load(plan.resources).await;
     if !faults.is_empty() {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::{Destinations, HeaderMatch, Name, Rbac, RequestLimit, Step, StringMatch};
+use super::{
+    AccessLog, Destinations, HeaderMatch, Name, Rbac, RequestLimit, Step, StringMatch, Tracing,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Http {
@@ -26,6 +28,8 @@ pub(crate) struct Http {
     pub max_requests_per_connection: Option<u32>,
     pub http1: Http1Options,
     pub http2: Http2Options,
+    pub logs: Vec<AccessLog>,
+    pub tracing: Option<Tracing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::{
-    Address, ConnectionLimit, Destinations, Http, Keepalive, Name, PathRules, Rbac, ServerTls,
-    Validation,
+    AccessLog, Address, ConnectionLimit, Destinations, Http, Keepalive, Name, PathRules, Rbac,
+    ServerTls, Validation,
 };
 
 /// A listener that was rejected has no chains: it keeps its address and refuses everyone.
@@ -119,6 +119,9 @@ pub(crate) struct Tcp {
     pub max_duration: Option<Duration>,
     /// At least 1.
     pub connect_attempts: u32,
+    pub logs: Vec<AccessLog>,
+    /// Whether a connection is logged when its origin is connected, as well as when it ends.
+    pub logs_on_connect: bool,
 }
 
 /// A chain that could not be translated. It keeps its match, so its traffic reaches no other.

@@ -5,6 +5,7 @@
 //! A timeout of `None` is off.
 
 mod access;
+mod access_log;
 mod balancing;
 mod cluster;
 mod diagnostic;
@@ -14,13 +15,15 @@ mod listener;
 mod matcher;
 mod own_names;
 mod shaping;
+mod template;
 mod tls;
+mod tracing;
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc};
 
 pub(crate) use self::{
-    access::*, balancing::*, cluster::*, diagnostic::*, health::*, http::*, listener::*,
-    matcher::*, shaping::*, tls::*,
+    access::*, access_log::*, balancing::*, cluster::*, diagnostic::*, health::*, http::*,
+    listener::*, matcher::*, shaping::*, template::*, tls::*, tracing::*,
 };
 
 /// The name of a resource, cheap to copy into logs and references.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Clusters, Needs, Store, Unbuilt, Warming};
 use crate::{
     config::{self, ChainEntry, ChainMatch, Guard, Name, RejectedChain, RouteSource},
-    http::{self, Router},
+    http::{self, Router, Telemetry},
     listener::{Chain, Service},
     net::{Cause, Failure},
     policy::{Access, ConnectionLimit},
@@ -175,7 +175,8 @@ impl ChainSlot {
         let http = match (&config.service, current) {
             (config::Service::Tcp(_), Some(current)) => return Ok(current.clone()),
             (config::Service::Tcp(tcp), None) => {
-                return Ok(Service::Tcp(Arc::new(tcp::Service::new(tcp, &mut store.slots))));
+                let logs = store.sinks.logs(&tcp.logs, &mut store.slots);
+                return Ok(Service::Tcp(Arc::new(tcp::Service::new(tcp, logs, &mut store.slots))));
             }
             (config::Service::Http(http), _) => http,
         };
@@ -192,9 +193,21 @@ impl ChainSlot {
             Some(Service::Http(current)) if Arc::ptr_eq(&current.router, &router) => {
                 current.clone()
             }
-            _ => Arc::new(http::Service::new(self.name.clone(), http, router)),
+            _ => Arc::new(http::Service::new(
+                self.name.clone(),
+                http,
+                router,
+                telemetry(http, store),
+            )),
         }))
     }
+}
+
+fn telemetry(config: &config::Http, store: &mut Store) -> Telemetry {
+    let Store { sinks, slots, .. } = store;
+    let logs = sinks.logs(&config.logs, slots);
+    let tracer = config.tracing.as_ref().map(|it| sinks.tracer(it, &config.stat_name, slots));
+    Telemetry { logs, tracer }
 }
 
 fn refusal(chain: &Name, why: &str) -> Failure {

@@ -21,6 +21,7 @@ use self::{clusters::Clusters, listeners::Listeners, needs::Needs, secrets::Secr
 use crate::{
     config::{Assignment, Name, Resources, RouteTable, Secret},
     dns::Resolver,
+    export::Sinks,
     http::Router,
     listener::Workers,
     observe::{forget_failures, stats},
@@ -51,6 +52,7 @@ struct Store {
     resolver: Resolver,
     /// Whether each endpoint uses its own name for TLS, where its cluster has one for all.
     own_names: bool,
+    sinks: Sinks,
 }
 
 /// Why a cluster or chain cannot be built.
@@ -63,9 +65,15 @@ enum Unbuilt {
 }
 
 impl Control {
-    pub(crate) fn new(workers: Workers, resolver: Resolver, window: Rc<Window>) -> Self {
+    pub(crate) fn new(
+        workers: Workers,
+        resolver: Resolver,
+        sinks: Sinks,
+        window: Rc<Window>,
+    ) -> Self {
         let (secrets, assignments, routers, slots) = Default::default();
-        let store = Store { secrets, assignments, routers, slots, resolver, own_names: false };
+        let store =
+            Store { secrets, assignments, routers, slots, resolver, own_names: false, sinks };
         let (clusters, listeners, arrived) = Default::default();
         Self { store, clusters, listeners, arrived, workers, window }
     }
@@ -142,6 +150,7 @@ impl Control {
         self.show();
 
         self.store.secrets.settle();
+        self.store.sinks.prune();
         self.store.slots.prune();
         stats::prune();
         faults

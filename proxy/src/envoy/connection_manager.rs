@@ -17,6 +17,7 @@ use super::{
     protocol::{self, AnyVersion},
     report::{Harmless, Report, take},
     route_table::route_table,
+    telemetry,
     value::{self, allow_false, flag, text},
 };
 use crate::config::{
@@ -36,11 +37,9 @@ const HARMLESS: Harmless = Harmless {
         "add_proxy_protocol_connection_state",
     ],
     tuning: &[
-        "access_log",
         "access_log_options",
         "access_log_flush_interval",
         "flush_access_log_on_new_request",
-        "tracing",
         "request_id_extension",
         "always_set_request_id_in_response",
         "add_user_agent",
@@ -83,6 +82,8 @@ pub(super) fn connection_manager(
         let head_bytes = take!(cx.field, pb.max_request_headers_kb, protocol::head_bytes);
         let http1 = take!(cx.field, pb.http_protocol_options, protocol::http1);
         let http2 = take!(cx.field, pb.http2_protocol_options, protocol::http2);
+        let logs = telemetry::access_logs(cx, mem::take(&mut pb.access_log));
+        let tracing = telemetry::tracing(cx, pb.tracing.take());
         Some(Http {
             stat_name,
             codec: codec?,
@@ -98,6 +99,8 @@ pub(super) fn connection_manager(
             max_requests_per_connection: options.max_requests_per_connection,
             http1,
             http2,
+            logs,
+            tracing,
         })
     });
     allow_false(&mut pb.use_remote_address);

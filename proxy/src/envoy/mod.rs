@@ -38,6 +38,7 @@ mod route_table;
 mod secret;
 mod stats_config;
 mod tcp_proxy;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -61,6 +62,7 @@ pub(crate) use self::{
     bootstrap::Bootstrap,
     hds::{Hds, checked_cluster},
     proto::{encode, print},
+    telemetry::node,
 };
 use self::{
     proto::{survey::Survey, wire},

@@ -9,6 +9,7 @@ use envoy_types::pb::envoy::extensions::filters::network::tcp_proxy::v3::{
 
 use super::{
     report::{Harmless, Report, take},
+    telemetry,
     value::{self, within},
 };
 use crate::config::{Code, Destination, Destinations, Labels, Tcp, Weighted};
@@ -16,10 +17,7 @@ use crate::config::{Code, Destination, Destinations, Labels, Tcp, Weighted};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 const HARMLESS: Harmless = Harmless::tuning(&[
-    "access_log",
-    "access_log_options",
     "access_log_flush_interval",
-    "flush_access_log_on_connected",
     "backoff_options",
     "hash_policy",
     "downstream_idle_timeout",
@@ -47,6 +45,8 @@ pub(super) fn tcp_proxy(cx: &mut Report, mut pb: TcpProxy) -> Option<Tcp> {
         take!(cx.optional, pb.max_downstream_connection_duration, value::positive_duration);
     let connect_attempts =
         take!(cx.optional, pb.max_connect_attempts, within(1..=u32::MAX)).unwrap_or(1);
+    let logs = telemetry::access_logs(cx, std::mem::take(&mut pb.access_log));
+    let logs_on_connect = telemetry::logs_on_connect(cx, &mut pb);
     cx.finish_but(&pb, HARMLESS);
     Some(Tcp {
         stat_name,
@@ -54,6 +54,8 @@ pub(super) fn tcp_proxy(cx: &mut Report, mut pb: TcpProxy) -> Option<Tcp> {
         idle_timeout,
         max_duration,
         connect_attempts,
+        logs,
+        logs_on_connect,
     })
 }
 

@@ -21,7 +21,7 @@ use http::{Request, Version};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::Instant;
 
-use super::{Service, Session};
+use super::{Service, Session, record::Record};
 use crate::{
     config::{Forward, UpstreamHttp},
     net::{Cause, Failure, Head},
@@ -51,6 +51,7 @@ pub(super) struct Exchange {
     stage: RefCell<Stage>,
     responder: Cell<Option<Waker>>,
     uploader: Cell<Option<Waker>>,
+    record: Option<Box<RefCell<Record>>>,
 }
 
 enum Stage {
@@ -72,6 +73,8 @@ impl Ticket {
         service.stats.downstream_rq_active.inc();
         // A local reply, too, can meet a caller that never reads it.
         session.alarm.ring_by(timeouts.stream_idle.map(|limit| now + limit));
+        let record = (!service.telemetry.is_off())
+            .then(|| Box::new(Record::new(request, &session.caller, &service.name).into()));
         let exchange = Rc::new(Exchange {
             session: session.clone(),
             service,
@@ -89,6 +92,7 @@ impl Ticket {
             stage: RefCell::new(Stage::Waiting),
             responder: Cell::new(None),
             uploader: Cell::new(None),
+            record,
         });
         exchange.key.set(Some(session.register(exchange.clone())));
         Self(exchange)
@@ -106,10 +110,19 @@ impl Deref for Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.end(Stage::Done);
+        self.record(|record| record.finish(&self.service.telemetry));
     }
 }
 
 impl Exchange {
+    /// Does nothing on a chain that has no access log or tracer.
+    #[inline]
+    pub(super) fn record(&self, change: impl FnOnce(&mut Record)) {
+        if let Some(record) = &self.record {
+            change(&mut record.borrow_mut());
+        }
+    }
+
     pub(super) fn admit(&self, head: &Head) -> Result<(), Failure> {
         if self.session.is_overdue(self.started) {
             return Err(Failure::new(Cause::ServiceRemoved, "the connection is closing"));
@@ -205,6 +218,7 @@ impl Exchange {
     }
 
     pub(super) fn begin_download(&self, download: Download, now: Instant) {
+        self.record(|record| record.call.answered_after = Some(record.call.elapsed()));
         self.moved.set(now);
         self.stage.replace(Stage::Downloading(download));
     }
@@ -265,6 +279,7 @@ impl Exchange {
     }
 
     pub(super) fn log(&self, failure: &Failure) {
+        self.record(|record| record.failed(failure));
         log_failure(&self.service.name, &self.session.caller, failure);
     }
 
@@ -296,6 +311,7 @@ impl UploadObserver for Exchange {
 
     fn finished(&self) {
         self.uploaded.set(true);
+        self.record(Record::uploaded);
         self.uploader.take();
         self.awaited_since.set(Some(self.moved.get()));
         self.session

@@ -37,6 +37,7 @@ pub(super) async fn handle(
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     ticket.service.stats.count_response(response.status());
+    ticket.record(|record| record.responding(&response));
     Ok(response.map(|content| Reply::new(content, ticket, is_head)))
 }
 
@@ -47,13 +48,15 @@ async fn serve(
 ) -> Result<Response<Content>, Refusal> {
     let service = &*ticket.service;
     let version = request.version();
-    let (head, body) = request::accept(request, ticket)?;
+    let (mut head, body) = request::accept(request, ticket)?;
+    ticket.record(|record| record.accepted(&mut head, &service.telemetry));
     *grpc = head.is_grpc();
     ticket.admit(&head)?;
     let state = |key: &Name| {
         service.options.caller_keys.contains(key).then(|| ticket.session.caller.uris())?
     };
     let route = service.router.route(&head, state).inspect_err(|_| service.stats.no_route.inc())?;
+    ticket.record(|record| record.routed(route));
     let bandwidth = steps::take(&head, route, ticket).await?;
 
     let mut response = match &route.config.action {
@@ -87,9 +90,11 @@ async fn forward(
     let (slot, subset) = route.destinations.next()?;
     let cluster = slot.get().map_err(|failure| {
         ticket.service.stats.no_cluster.inc();
+        ticket.record(|record| record.attempting(None));
         Refusal::with_status(action.missing_cluster_status, failure)
     })?;
     let affinity = Affinity::new(&action.hash, &cluster, &head, ticket.session.caller.source);
+    ticket.record(|record| record.attempting(Some(&slot.name)));
     let host = ticket
         .unless_aborted(pin!(cluster.pick(subset, affinity.hash)))
         .await
@@ -108,6 +113,7 @@ async fn forward(
     if !options.headers.forwarded_proto {
         head.https = host.uses_tls();
     }
+    ticket.record(|record| record.forwarding(&mut head, &host, &ticket.service.telemetry));
     let trailers = version == Version::HTTP_2 || options.http1.trailers;
     let upload = match body.is_end_stream() {
         true => Upload::empty(),

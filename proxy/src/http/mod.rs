@@ -5,6 +5,7 @@ mod exchange;
 mod forward;
 mod headers;
 mod path;
+mod record;
 mod refusal;
 mod reply;
 mod request;
@@ -15,7 +16,7 @@ mod throttle;
 
 use std::sync::Arc;
 
-pub(crate) use self::{connection::serve, router::Router, session::Session};
+pub(crate) use self::{connection::serve, record::Telemetry, router::Router, session::Session};
 use crate::{
     config::{self, Name},
     observe::{HttpStats, Stats},
@@ -30,17 +31,29 @@ pub(crate) struct Service {
     steps: Vec<steps::Step>,
     pub router: Arc<Router>,
     stats: Stats<HttpStats>,
+    telemetry: Telemetry,
 }
 
 impl Service {
-    pub(crate) fn new(name: Name, config: &config::Http, router: Arc<Router>) -> Self {
+    pub(crate) fn new(
+        name: Name,
+        config: &config::Http,
+        router: Arc<Router>,
+        telemetry: Telemetry,
+    ) -> Self {
         let scope = format!("http.{}", config.stat_name);
         let access = Access::new(&config.access, &format!("{scope}."));
         let steps = config.steps.iter().map(|step| steps::Step::new(step, &scope)).collect();
-        // The rules and routes have been compiled, so they need not be kept twice.
+        // The rules, routes and logs have been compiled, so they need not be kept twice.
         let routes = config::RouteSource::Inline(config::RouteTable::default());
-        let options =
-            config::Http { access: Vec::new(), steps: Vec::new(), routes, ..config.clone() };
-        Self { name, options, access, steps, router, stats: Stats::new(scope) }
+        let options = config::Http {
+            access: Vec::new(),
+            steps: Vec::new(),
+            routes,
+            logs: Vec::new(),
+            tracing: None,
+            ..config.clone()
+        };
+        Self { name, options, access, steps, router, stats: Stats::new(scope), telemetry }
     }
 }

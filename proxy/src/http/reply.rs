@@ -45,17 +45,12 @@ impl Reply {
     pub(super) fn new(content: Content, ticket: Ticket, is_head: bool) -> Self {
         Self { content: if is_head { Content::Local(Bytes::new()) } else { content }, ticket }
     }
-}
 
-impl Body for Reply {
-    type Data = Bytes;
-    type Error = Failure;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
+    fn poll_content(
+        &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let Self { content, ticket } = self.get_mut();
+        let Self { content, ticket } = self;
         let (trailers, throttle) = match content {
             Content::Local(body) if body.is_empty() => return Poll::Ready(None),
             Content::Local(body) => {
@@ -79,6 +74,33 @@ impl Body for Reply {
                 }
             }
         }
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.ticket.record(|record| {
+            // Over HTTP/1.1 hyper stops at the stated length, before the origin's end of stream.
+            if !self.is_end_stream() && self.size_hint().exact() != Some(0) {
+                record.abandoned();
+            }
+        });
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let polled = self.poll_content(cx);
+        if let Poll::Ready(Some(Ok(frame))) = &polled {
+            self.ticket.record(|record| record.sent(frame));
+        }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

@@ -53,6 +53,7 @@ pub(super) async fn take(
                     };
                     exchange.unless_aborted(pin!(wait)).await?;
                     exchange.was_delayed();
+                    exchange.record(|record| record.call.delayed = true);
                 }
                 if let Some(status) = strike.abort {
                     return Err(Refusal::with_status(

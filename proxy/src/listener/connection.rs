@@ -22,7 +22,7 @@ use crate::{
 /// Envoy has no limit by default, which lets silent callers hold sockets for ever.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A connection that its chain has let in.
+/// A connection that has its chain, and has been through its handshake.
 struct Admitted {
     stream: Stream,
     chain: Arc<Chain>,
@@ -73,7 +73,6 @@ async fn admit(
     chain.limits.iter().try_for_each(ConnectionLimit::admit).map_err(of_chain)?;
     let stream =
         terminate_tls(socket, hello, &chain, caller, &listener.stats).await.map_err(of_chain)?;
-    chain.access.admit(caller, None).map_err(of_chain)?;
     Ok(Admitted { stream, chain, facts })
 }
 
@@ -140,17 +139,22 @@ fn server_name(hello: &Hello) -> Option<String> {
 
 async fn forward(admitted: Admitted, caller: &Rc<Caller>, port: &Port) -> Result<(), Failure> {
     let Admitted { stream, chain, facts } = admitted;
+    let (service, name) = (chain.service.clone(), chain.name.clone());
+    let judged = chain.access.admit(caller, None);
     let tether = Rc::new(Tether::default());
-    let service = chain.service.clone();
     let track =
         |serving| port.track(Open::new(facts, caller.clone(), chain, serving, tether.clone()));
     match service {
         Service::Tcp(service) => {
+            let mut record = service.record(caller, &name);
+            judged.inspect_err(|failure| record.failed(failure))?;
             let destination = service.destinations.next()?;
             let _tracked = track(Serving::Tcp { cluster: destination.0.name.clone() })?;
-            service.serve(stream, destination, &tether).await
+            let outcome = service.serve(stream, destination, &tether, &mut record).await;
+            outcome.inspect_err(|failure| record.failed(failure))
         }
         Service::Http(service) => {
+            judged?;
             let session = http::Session::new(service, caller.clone(), tether.clone());
             let _tracked = track(Serving::Http(session.clone()))?;
             http::serve(stream, &session).await

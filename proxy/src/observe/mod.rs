@@ -1,19 +1,30 @@
 //! Records what happens: stats, and the log of failed calls.
 
+mod access_log;
+mod call;
 mod failures;
 mod histogram;
 pub(crate) mod log;
 mod metered;
 mod names;
+mod operators;
+pub(crate) mod otlp;
+mod queue;
+mod render;
 pub(crate) mod stats;
 mod statuses;
 mod tags;
+mod timestamp;
+pub(crate) mod trace;
 
 pub(crate) use self::{
+    access_log::AccessLog,
+    call::{Call, CallKind, Downstream},
     failures::{FailureRecord, failure_records, forget_failures, log_failure},
     histogram::Distribution,
     metered::{Meter, Metered},
     names::*,
+    queue::{Backlog, Drain, Queue, Tally},
     stats::Stats,
     tags::{StatTag, Tagger},
 };

@@ -96,6 +96,8 @@ fn chain(name: Name, matches: ChainMatch, service: Service) -> ChainEntry {
 
 fn tcp(stat_name: Name, destinations: &Destinations) -> Service {
     Service::Tcp(Tcp {
+        logs: Vec::new(),
+        logs_on_connect: false,
         stat_name,
         destinations: destinations.clone(),
         idle_timeout: Some(LONG_IDLE),
@@ -107,6 +109,8 @@ fn tcp(stat_name: Name, destinations: &Destinations) -> Service {
 /// Requests reach the origin as the caller wrote them, apart from `Host`.
 fn http(stat_name: Name, hosts: Vec<VirtualHost>) -> Service {
     Service::Http(Box::new(Http {
+        logs: Vec::new(),
+        tracing: None,
         stat_name,
         codec: Codec::Auto,
         caller_keys: Vec::new(),

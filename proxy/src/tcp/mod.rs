@@ -1,13 +1,17 @@
 //! Forwards a connection's bytes to an origin, unread.
 
-use std::{future::poll_fn, sync::Arc, time::Duration};
+mod record;
+
+use std::{future::poll_fn, rc::Rc, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use self::record::{Logs, Record};
 use crate::{
-    config::{self, Labels},
+    config::{self, Labels, Name},
     net::{Alarm, Broken, Cause, Failure, Relay, Tether},
-    observe::{Stats, TcpStats},
+    observe::{AccessLog, Stats, TcpStats},
+    policy::Caller,
     tls::{self, Stream},
     upstream::{Connection, Destinations, Host, Slot, Slots},
 };
@@ -18,17 +22,23 @@ pub(crate) struct Service {
     max_duration: Option<Duration>,
     connect_attempts: u32,
     stats: Stats<TcpStats>,
+    logs: Logs,
 }
 
 impl Service {
-    pub(crate) fn new(config: &config::Tcp, slots: &mut Slots) -> Self {
+    pub(crate) fn new(config: &config::Tcp, logs: Vec<AccessLog>, slots: &mut Slots) -> Self {
         Self {
             destinations: Destinations::new(&config.destinations, slots),
             idle_timeout: config.idle_timeout,
             max_duration: config.max_duration,
             connect_attempts: config.connect_attempts,
             stats: Stats::new(format!("tcp.{}", config.stat_name)),
+            logs: Logs { all: logs, on_connect: config.logs_on_connect },
         }
+    }
+
+    pub(crate) fn record(&self, caller: &Rc<Caller>, chain: &Name) -> Record<'_> {
+        Record::new(&self.logs, caller, chain)
     }
 
     /// `destination` is the one that [`Self::destinations`] chose for this connection.
@@ -37,10 +47,12 @@ impl Service {
         mut caller: Stream,
         destination: (&Slot, &Labels),
         tether: &Tether,
+        record: &mut Record<'_>,
     ) -> Result<(), Failure> {
         self.stats.downstream_cx_total.inc();
-        let (host, mut origin) = Box::pin(self.connect(destination)).await?;
-        self.relay(&mut caller, &mut origin.io, &host, tether)
+        let (host, mut origin) = Box::pin(self.connect(destination, record)).await?;
+        record.connected();
+        self.relay(&mut caller, &mut origin.io, &host, tether, record)
             .await
             .map_err(|failure| host.name_in(failure))
     }
@@ -48,12 +60,18 @@ impl Service {
     async fn connect(
         &self,
         (slot, subset): (&Slot, &Labels),
+        record: &mut Record<'_>,
     ) -> Result<(Arc<Host>, Connection), Failure> {
         let cluster = slot.get().inspect_err(|_| self.stats.downstream_cx_no_route.inc())?;
+        record.note(|call| call.cluster = Some(slot.name.clone()));
         let mut attempts = 0;
         loop {
             let host = cluster.pick(subset, None).await?;
             attempts += 1;
+            record.note(|call| {
+                call.attempts = attempts.into();
+                call.forward_to(host.address());
+            });
             match host.connect(&[]).await {
                 Ok(connection) => return Ok((host, connection)),
                 Err(failure)
@@ -73,6 +91,7 @@ impl Service {
         origin: &mut Stream,
         host: &Host,
         tether: &Tether,
+        record: &mut Record<'_>,
     ) -> Result<(), Failure> {
         let (mut relay, alarm, started) = (Relay::default(), Alarm::new(), Instant::now());
         let mut moved = started;
@@ -88,6 +107,7 @@ impl Service {
             if relay.delivered() != before {
                 moved = Instant::now();
                 self.count_bytes(host, before, relay.delivered());
+                record.note(|call| (call.bytes_received, call.bytes_sent) = relay.delivered());
             }
             outcome.map_err(explain)
         })

@@ -1,5 +1,6 @@
 //! Reaching origins: clusters, their hosts, balancing, health, circuit breakers and HTTP pools.
 
+mod address;
 mod affinity;
 mod balancer;
 mod breakers;

@@ -9,6 +9,7 @@ mod instances;
 mod mesh_headers;
 mod own_names;
 mod quickstart;
+mod sinks;
 mod stale_connections;
 mod strangers;
 

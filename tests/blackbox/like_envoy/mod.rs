@@ -1,5 +1,6 @@
 //! Behaviour that postern shares with Envoy, given the same bootstrap.
 
+mod access_logs;
 mod admin;
 mod algorithms;
 mod balancing;
@@ -30,6 +31,7 @@ mod stats;
 mod streaming;
 mod tcp;
 mod timeouts;
+mod tracing;
 
 use postern_lab::{Lab, Program};
 

@@ -101,7 +101,7 @@ fn a_missing_certificate_does_not_hide_other_findings() {
          filters: {typed_config: {!Tcp, cluster: c, access_log: [{name: log}]}}",
     );
     listener.assert_error(Code::Secret, "common_tls_context");
-    let access_log = "filter_chains[0].filters[0].typed_config.access_log";
+    let access_log = "filter_chains[0].filters[0].typed_config.access_log[0]";
     assert_eq!(listener.warnings(), [(Code::Unsupported, access_log)]);
     assert!(listener.chain(0).clone().unwrap_err().guard.unwrap().terminates_tls);
 }

@@ -1,0 +1,54 @@
+//! What is kept of a connection for its chain's access logs, if the chain has any.
+
+use std::rc::Rc;
+
+use crate::{
+    config::Name,
+    net::Failure,
+    observe::{AccessLog, Call, CallKind},
+    policy::Caller,
+};
+
+pub(super) struct Logs {
+    pub all: Vec<AccessLog>,
+    pub on_connect: bool,
+}
+
+/// Dropping it logs the end of the connection.
+pub(crate) struct Record<'a>(Option<(Box<Call>, &'a Logs)>);
+
+impl<'a> Record<'a> {
+    pub(super) fn new(logs: &'a Logs, caller: &Rc<Caller>, chain: &Name) -> Self {
+        let call = || Box::new(Call::begin(CallKind::TcpEnded, caller.clone(), chain.clone()));
+        Self((!logs.all.is_empty()).then(|| (call(), logs)))
+    }
+
+    pub(super) fn note(&mut self, change: impl FnOnce(&mut Call)) {
+        if let Some((call, _)) = &mut self.0 {
+            change(call);
+        }
+    }
+
+    pub(super) fn connected(&mut self) {
+        if self.0.as_ref().is_some_and(|(_, logs)| logs.on_connect) {
+            self.log(CallKind::TcpConnected);
+        }
+    }
+
+    pub(crate) fn failed(&mut self, failure: &Failure) {
+        self.note(|call| call.failure = Some(failure.clone()));
+    }
+
+    fn log(&mut self, kind: CallKind) {
+        if let Some((call, logs)) = &mut self.0 {
+            (call.kind, call.duration) = (kind, call.elapsed());
+            logs.all.iter().for_each(|log| log.record(call));
+        }
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        self.log(CallKind::TcpEnded);
+    }
+}
