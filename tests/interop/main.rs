@@ -25,6 +25,7 @@ macro_rules! in_both_variants {
 
 mod ads;
 mod churn;
+mod differential;
 mod discovery;
 mod handshakes;
 mod images;
