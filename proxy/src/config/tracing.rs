@@ -17,7 +17,16 @@ pub(crate) struct Tracing {
     pub tags: Vec<(String, Tag)>,
     /// Whether the call to the origin is a span of its own.
     pub upstream_span: bool,
+    /// Whether its listener takes an application's calls to other services.
+    pub outbound: bool,
     pub max_path_bytes: usize,
+}
+
+impl Tracing {
+    /// Whether a request's first span is a client's, as the proxy stands in for the caller.
+    pub(crate) fn acts_as_client(&self) -> bool {
+        self.outbound && !self.upstream_span
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,6 +11,7 @@ use envoy_types::pb::envoy::{
 use super::{
     address, chain, chain_match,
     report::{Harmless, Report, take},
+    telemetry,
     value::{self, allow_false, count, flag, text},
 };
 use crate::config::{Address, Code, Inspection, Listener, Name};
@@ -41,6 +42,7 @@ pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener
     }
     let name = text(&mut pb.name);
     let stat_prefix = text(&mut pb.stat_prefix);
+    let outbound = pb.traffic_direction() == TrafficDirection::Outbound;
     let inbound = mem::take(&mut pb.traffic_direction) == TrafficDirection::Inbound as i32;
     let backlog = count(&mut pb.tcp_backlog_size);
     // The deprecated field can only ask for what is the default by now.
@@ -67,7 +69,10 @@ pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener
     binding.backlog = backlog;
     binding.reuse_port = reuse_port && matches!(binding.address, Address::Ip(_));
     let address = binding.address.to_string();
-    let (keepalive, inspection, chains, default_chain) = settings.unwrap_or_default();
+    let (keepalive, inspection, mut chains, mut default_chain) = settings.unwrap_or_default();
+    if outbound {
+        chains.iter_mut().chain(&mut default_chain).for_each(telemetry::face_outwards);
+    }
     Some(Listener {
         name: Name::from(name.as_deref().unwrap_or(&address)),
         stat_name: value::stat_name(&stat_prefix.unwrap_or(address)),

@@ -195,6 +195,10 @@ impl Exchange {
         self.abort(failure);
     }
 
+    pub(super) fn moved(&self) {
+        self.moved.set(Instant::now());
+    }
+
     pub(super) fn is_uploaded(&self) -> bool {
         self.uploaded.get()
     }
@@ -305,13 +309,13 @@ impl UploadObserver for Exchange {
         self.key.get().is_some()
     }
 
-    fn moved(&self) {
-        self.moved.set(Instant::now());
+    fn received(&self, bytes: usize) {
+        self.moved();
+        self.record(|record| record.call.bytes_received += bytes as u64);
     }
 
     fn finished(&self) {
         self.uploaded.set(true);
-        self.record(Record::uploaded);
         self.uploader.take();
         self.awaited_since.set(Some(self.moved.get()));
         self.session

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response, header::HOST, uri::Authority};
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Frame, Incoming};
 
 use super::router::Route;
 use crate::{
@@ -27,7 +27,6 @@ pub(crate) struct Telemetry {
 pub(super) struct Record {
     pub call: Call,
     trace: Option<Trace>,
-    stated_length: u64,
 }
 
 impl Telemetry {
@@ -41,7 +40,7 @@ impl Record {
         let mut call =
             Call::begin(CallKind::Http(request.version()), caller.clone(), chain.clone());
         call.request = request_line(request, caller.secured);
-        Self { call, trace: None, stated_length: request.body().size_hint().lower() }
+        Self { call, trace: None }
     }
 
     pub(super) fn accepted(&mut self, head: &mut Head, telemetry: &Telemetry) {
@@ -76,10 +75,6 @@ impl Record {
         }
         self.call.request = Some(sent);
         self.call.forward_to(host.address());
-    }
-
-    pub(super) fn uploaded(&mut self) {
-        self.call.bytes_received = self.stated_length;
     }
 
     /// The first failure is the cause of any others.

@@ -13,7 +13,7 @@ use http::{
 use hyper::body::{Body, Frame, SizeHint};
 
 use super::{exchange::Ticket, throttle::Throttle};
-use crate::{net::Failure, upstream::http::UploadObserver};
+use crate::net::Failure;
 
 pub(super) enum Content {
     Local(Bytes),

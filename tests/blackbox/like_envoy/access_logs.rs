@@ -91,7 +91,10 @@ async fn a_grpc_call_is_logged_with_its_trailers() {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
 
     let before = now();
-    caller.http2().send(Request::grpc("/pay.Till/Pay").body(grpc_message("ten"))).await;
+    let (messages, call) = caller.http2().stream(Request::grpc("/pay.Till/Pay")).await;
+    messages.send(grpc_message("ten")).await;
+    messages.finish();
+    call.reply().await;
 
     let line = log.lines(1).await.remove(0);
     let (line, started) = line.rsplit_once(' ').unwrap();

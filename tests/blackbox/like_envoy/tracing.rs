@@ -152,6 +152,23 @@ async fn sampling_follows_the_request_id_unless_the_caller_has_declined() {
     }
 }
 
+#[tokio::test]
+async fn an_outbound_listeners_span_is_a_clients() {
+    let lab = lab().await;
+    let (mut plan, origin, collector) =
+        (Plan::new(&lab), lab.origin().http(), Collector::start(&lab));
+    plan.cluster(collector.cluster().with(http2()));
+    let tracer =
+        tracing("OpenTelemetryConfig", json!({"grpc_service": collector_service()}), json!({}));
+    let caller = plan.service(hcm("api").with(tracer), cluster("api", [origin.address]));
+    let _proxy = plan.start().await;
+
+    caller.get("/").await;
+
+    let (_, span) = collector.items(EXPORT, 1, Proto::exported).await.remove(0);
+    assert_eq!((span.get(5).text(), span.get(6).number()), ("egress service.test".into(), 3));
+}
+
 fn json_list(body: Bytes) -> Vec<Value> {
     serde_json::from_slice(&body).unwrap()
 }

@@ -19,7 +19,7 @@ use super::{
     proto::wire,
     report::{Harmless, Report, take},
 };
-use crate::config::{AccessLog, Node, Tracing};
+use crate::config::{AccessLog, ChainEntry, Node, Service, Tracing};
 
 /// The node of an encoded bootstrap.
 pub(crate) fn node(bootstrap: &[u8]) -> Node {
@@ -35,6 +35,16 @@ pub(super) fn tracing(cx: &mut Report, pb: Option<manager::Tracing>) -> Option<T
     // With no provider, Envoy traces nothing.
     let pb = pb.filter(|pb| pb.provider.is_some());
     cx.optional("tracing", pb, |cx, pb| cx.observing(|cx| tracing::tracing(cx, pb)))
+}
+
+/// Tells a chain's tracer that its listener is outbound.
+pub(super) fn face_outwards(entry: &mut ChainEntry) {
+    if let Ok(chain) = &mut entry.chain
+        && let Service::Http(http) = &mut chain.service
+        && let Some(tracing) = &mut http.tracing
+    {
+        tracing.outbound = true;
+    }
 }
 
 /// Whether a TCP proxy also logs each connection as soon as its origin is connected.

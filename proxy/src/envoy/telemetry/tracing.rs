@@ -45,7 +45,15 @@ pub(super) fn tracing(cx: &mut Report, mut pb: pb::Tracing) -> Option<Tracing> {
     let max_path_bytes = count(&mut pb.max_path_tag_length).unwrap_or(256) as usize;
     cx.finish_but(&pb, Harmless::tuning(&["verbose", "operation", "upstream_operation"]));
     let (dialect, collector) = provider?;
-    Some(Tracing { dialect, collector, sampling, tags, upstream_span, max_path_bytes })
+    Some(Tracing {
+        dialect,
+        collector,
+        sampling,
+        tags,
+        upstream_span,
+        outbound: false,
+        max_path_bytes,
+    })
 }
 
 fn share(cx: &mut Report, Percent { value }: Percent) -> Option<u32> {
@@ -112,9 +120,14 @@ fn zipkin(cx: &mut Report, mut pb: ZipkinConfig) -> Option<(Dialect, Collector)>
     };
     let wide_ids = mem::take(&mut pb.trace_id_128bit);
     let shares_spans = flag(&mut pb.shared_span_context).unwrap_or(true);
-    // It asks that the proxy's first span be a server's, which it always is.
-    pb.split_spans_for_request = false;
-    cx.finish_but(&pb, Harmless::tuning(&["trace_context_option", "timestamp_trace_ids"]));
+    cx.finish_but(
+        &pb,
+        Harmless::tuning(&[
+            "trace_context_option",
+            "timestamp_trace_ids",
+            "split_spans_for_request",
+        ]),
+    );
     Some((Dialect::Zipkin { json, wide_ids, shares_spans }, collector?))
 }
 

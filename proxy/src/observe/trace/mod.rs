@@ -76,7 +76,11 @@ impl Tracer {
             Dialect::Datadog { .. } => datadog::extract(&head.headers),
         };
         let mut own = match (parent, dialect) {
-            (Some(parent), Dialect::Zipkin { shares_spans: true, .. }) => parent,
+            (Some(parent), Dialect::Zipkin { shares_spans: true, .. })
+                if !self.config.acts_as_client() =>
+            {
+                parent
+            }
             (Some(parent), _) => parent.child(),
             (None, dialect) => Context::root(dialect),
         };
@@ -109,7 +113,7 @@ impl Tracer {
         if let Some(context) = &trace.upstream {
             self.queue.push(|| self.encode(Span::client(self, context, call), call));
         }
-        self.queue.push(|| self.encode(Span::server(self, trace, call), call));
+        self.queue.push(|| self.encode(Span::request(self, trace, call), call));
     }
 
     fn encode(&self, span: Span<'_>, call: &Call) -> Vec<u8> {

@@ -24,12 +24,14 @@ pub(crate) struct Span<'a> {
 
 impl<'a> Span<'a> {
     /// The span of the caller's request.
-    pub(super) fn server(tracer: &'a Tracer, trace: &'a Trace, call: &Call) -> Self {
+    pub(super) fn request(tracer: &'a Tracer, trace: &'a Trace, call: &Call) -> Self {
         let name = match tracer.config.dialect {
-            Dialect::Zipkin { .. } => trace.host.as_str(),
-            _ => "ingress",
+            Dialect::Zipkin { .. } => trace.host.to_string(),
+            _ if tracer.config.outbound => format!("egress {}", trace.host),
+            _ => "ingress".into(),
         };
-        let mut span = Self::new(&trace.own, name.into(), call);
+        let mut span = Self::new(&trace.own, name, call);
+        span.is_client = tracer.config.acts_as_client();
         let header = |name| call.request_header(name).map(|value| render::lossy(value, None));
         span.tag("node_id", Some(&tracer.node.id));
         span.tag("zone", Some(&tracer.node.zone).filter(|zone| !zone.is_empty()));

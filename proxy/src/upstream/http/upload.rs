@@ -13,7 +13,8 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 pub(crate) trait UploadObserver {
     /// Whether the body is still wanted. `task` is to be woken when it no longer is.
     fn is_wanted(&self, task: &Waker) -> bool;
-    fn moved(&self);
+    /// `bytes` is 0 for trailers.
+    fn received(&self, bytes: usize);
     fn finished(&self);
     fn failed(&self, error: &hyper::Error);
 }
@@ -62,7 +63,7 @@ impl Body for Upload {
             observer.failed(&error);
             h2::Reason::CANCEL
         })?;
-        observer.moved();
+        observer.received(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
         if frame.as_ref().is_none_or(Frame::is_trailers) || body.is_end_stream() {
             observer.finished();
             *source = None;
