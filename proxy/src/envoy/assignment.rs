@@ -51,7 +51,8 @@ fn locality(cx: &mut Report, mut pb: pb::LocalityLbEndpoints, hosts: Hosts) -> V
         cx.error_at("priority", Code::Invalid, format!("must be at most {MAX_PRIORITY}"));
     }
     let core::Locality { region, zone, sub_zone } = pb.locality.take().unwrap_or_default();
-    let weight = take!(cx.optional, pb.load_balancing_weight, within(1..=u32::MAX)).unwrap_or(0);
+    // Envoy refuses a weight of zero, yet its dumps write one where there is none.
+    let weight = pb.load_balancing_weight.take().map_or(0, |weight| weight.value);
     let locality = Arc::new(Locality { region, zone, sub_zone, weight });
     let endpoints =
         take!(cx.list, pb.lb_endpoints, |cx, pb| endpoint(cx, pb, hosts, priority, &locality));

@@ -208,7 +208,7 @@ fn a_selector_without_a_fallback_takes_the_clusters() {
 fn an_assignment_carries_health_weights_and_both_kinds_of_label() {
     let assignment = envoy::assignment(&encoded(
         "{cluster_name: pods, policy: {overprovisioning_factor: 200}, endpoints: {
-            locality: {zone: east}, lb_endpoints: {
+            locality: {zone: east}, load_balancing_weight: 0, lb_endpoints: {
               endpoint: {address: {pipe: {path: /run/a}}}, health_status: DRAINING,
               load_balancing_weight: 4,
               metadata: {filter_metadata: {envoy.lb: {a: x}, envoy.transport_socket_match: {b: y}}}}}}",
