@@ -70,6 +70,10 @@ impl Ticket {
         let watched = session.begin(request.version() == Version::HTTP_10);
         let timeouts = service.options.timeouts;
         service.stats.downstream_rq_total.inc();
+        match session.is_http1() {
+            true => service.stats.downstream_rq_http1_total.inc(),
+            false => service.stats.downstream_rq_http2_total.inc(),
+        }
         service.stats.downstream_rq_active.inc();
         // A local reply, too, can meet a caller that never reads it.
         session.alarm.ring_by(timeouts.stream_idle.map(|limit| now + limit));

@@ -98,6 +98,7 @@ async fn forward(
     let host = ticket
         .unless_aborted(pin!(cluster.pick(subset, affinity.hash)))
         .await
+        .inspect_err(|failure| cluster.stats().count_unanswered(failure))
         .map_err(|failure| failure.of(&slot.name))?;
     ticket.limit_to(host.http());
 
@@ -123,6 +124,7 @@ async fn forward(
     let sent = Instant::now();
     let response =
         ticket.unless_aborted(pin!(upstream::http::send(&host, head, upload, version))).await;
+    let response = response.inspect_err(|failure| host.stats().count_unanswered(failure));
     let (mut parts, download) = response.map_err(|failure| host.blame(failure))?.into_parts();
     let now = Instant::now();
     ticket.begin_download(download, now);

@@ -38,6 +38,8 @@ pub(crate) struct Session {
     /// Set once the connection is to take no more requests: when it last sent anything.
     finishing: Cell<Option<Instant>>,
     stats: Stats<HttpStats>,
+    /// Whether the caller has closed its side.
+    hung_up: Cell<bool>,
 }
 
 impl Session {
@@ -65,6 +67,7 @@ impl Session {
             winding_down,
             finishing,
             stats,
+            hung_up: Cell::new(false),
         })
     }
 
@@ -239,6 +242,10 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.stats.downstream_cx_active.dec();
         self.stats.downstream_cx_destroy.inc();
+        match self.hung_up.get() {
+            true => self.stats.downstream_cx_destroy_remote.inc(),
+            false => self.stats.downstream_cx_destroy_local.inc(),
+        }
     }
 }
 
@@ -249,12 +256,17 @@ impl Meter for Traffic {
     fn received(&self, data: &[u8]) {
         let session = &*self.0;
         session.stats.downstream_cx_rx_bytes_total.add(data.len() as u64);
+        session.hung_up.set(data.is_empty());
         if session.exchanges.borrow().is_empty()
             && let Some(head) = &mut *session.head.borrow_mut()
         {
             head.scan(data);
             session.alarm.ring_by(session.head_deadline(head));
         }
+    }
+
+    fn read_failed(&self, _: &std::io::Error) {
+        self.0.hung_up.set(true);
     }
 
     fn sent(&self, len: usize) {

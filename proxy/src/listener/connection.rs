@@ -124,8 +124,9 @@ async fn terminate_tls(
             format!("no TLS handshake within {limit:?}"),
         ));
     };
-    let (stream, peer) = outcome.inspect_err(|failure| {
-        stats.ssl_connection_error.add((failure.cause() == Cause::CallerTls).into());
+    let (stream, peer) = outcome.inspect_err(|failure| match failure.is_untrusted() {
+        true => stats.ssl_fail_verify_error.inc(),
+        false => stats.ssl_connection_error.add((failure.cause() == Cause::CallerTls).into()),
     })?;
     stats.ssl_handshake.inc();
     stats.ssl_session_reused.add(stream.is_resumed().into());

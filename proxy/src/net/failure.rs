@@ -14,6 +14,7 @@ struct Details {
     detail: Cow<'static, str>,
     service: Option<Name>,
     endpoint: Option<Name>,
+    untrusted: bool,
 }
 
 macro_rules! causes {
@@ -79,7 +80,13 @@ causes! {
 impl Failure {
     #[cold]
     pub(crate) fn new(cause: Cause, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self(Box::new(Details { cause, detail: detail.into(), service: None, endpoint: None }))
+        Self(Box::new(Details {
+            cause,
+            detail: detail.into(),
+            service: None,
+            endpoint: None,
+            untrusted: false,
+        }))
     }
 
     /// A failure whose detail is an error and all of its sources.
@@ -110,6 +117,16 @@ impl Failure {
     pub(crate) fn at(mut self, endpoint: &Name) -> Self {
         self.0.endpoint = Some(endpoint.clone());
         self
+    }
+
+    /// Notes whether a caller's handshake failed because its certificate did not verify.
+    pub(crate) fn untrusted(mut self, untrusted: bool) -> Self {
+        self.0.untrusted = untrusted;
+        self
+    }
+
+    pub(crate) fn is_untrusted(&self) -> bool {
+        self.0.untrusted
     }
 
     pub(crate) fn cause(&self) -> Cause {

@@ -6,6 +6,7 @@ use super::{
     stats::{Counter, Gauge, Group, Histogram, Reading, group},
     statuses::Statuses,
 };
+use crate::net::{Cause, Failure};
 
 group! {
     /// Under `listener.<name>`.
@@ -15,11 +16,14 @@ group! {
         downstream_cx_destroy: Counter,
         downstream_cx_length_ms: Histogram,
         downstream_cx_transport_socket_connect_timeout: Counter,
+        downstream_cx_overflow: Counter,
+        downstream_cx_overload_reject: Counter,
         downstream_pre_cx_timeout: Counter,
         no_filter_chain_match: Counter,
         ssl_handshake as "ssl.handshake": Counter,
         ssl_session_reused as "ssl.session_reused": Counter,
         ssl_connection_error as "ssl.connection_error": Counter,
+        ssl_fail_verify_error as "ssl.fail_verify_error": Counter,
         ssl_context_update_by_sds as "server_ssl_socket_factory.ssl_context_update_by_sds": Counter,
     }
 }
@@ -42,6 +46,8 @@ group! {
         downstream_cx_total: Counter,
         downstream_cx_active: Gauge,
         downstream_cx_destroy: Counter,
+        downstream_cx_destroy_local: Counter,
+        downstream_cx_destroy_remote: Counter,
         downstream_cx_http1_total: Counter,
         downstream_cx_http2_total: Counter,
         downstream_cx_idle_timeout: Counter,
@@ -51,6 +57,8 @@ group! {
         downstream_cx_tx_bytes_total: Counter,
         downstream_rq_total: Counter,
         downstream_rq_active: Gauge,
+        downstream_rq_http1_total: Counter,
+        downstream_rq_http2_total: Counter,
         downstream_rq_completed: Counter,
         downstream_rq_2xx: Counter,
         downstream_rq_3xx: Counter,
@@ -77,6 +85,12 @@ group! {
         upstream_cx_total: Counter,
         upstream_cx_active: Gauge,
         upstream_cx_destroy: Counter,
+        upstream_cx_destroy_local: Counter,
+        upstream_cx_destroy_local_with_active_rq: Counter,
+        upstream_cx_destroy_remote: Counter,
+        upstream_cx_destroy_remote_with_active_rq: Counter,
+        upstream_cx_length_ms: Histogram,
+        upstream_cx_pool_overflow: Counter,
         upstream_cx_http1_total: Counter,
         upstream_cx_http2_total: Counter,
         upstream_cx_connect_fail: Counter,
@@ -93,6 +107,15 @@ group! {
         upstream_rq_pending_total: Counter,
         upstream_rq_pending_active: Gauge,
         upstream_rq_pending_overflow: Counter,
+        upstream_rq_pending_failure_eject: Counter,
+        upstream_rq_cancelled: Counter,
+        upstream_rq_max_duration_reached: Counter,
+        upstream_rq_per_cx: Histogram,
+        upstream_rq_retry: Counter,
+        upstream_rq_retry_overflow: Counter,
+        upstream_rq_retry_success: Counter,
+        upstream_rq_rx_reset: Counter,
+        upstream_rq_tx_reset: Counter,
         upstream_rq_timeout: Counter,
         upstream_rq_time: Histogram,
         ssl_handshake as "ssl.handshake": Counter,
@@ -128,6 +151,7 @@ group! {
     /// Under `control_plane`.
     ControlPlaneStats {
         connected_state: Gauge,
+        pending_requests: Gauge,
     }
 }
 
@@ -156,5 +180,25 @@ impl HttpStats {
 impl ClusterStats {
     pub(crate) fn count_response(&self, status: StatusCode) {
         self.statuses.count(status);
+    }
+
+    /// A request that got no response counts as its local reply, unless its caller is to blame.
+    pub(crate) fn count_unanswered(&self, failure: &Failure) {
+        use Cause::*;
+        let status = match failure.cause() {
+            ConnectRefused | ConnectTimeout | ConnectFailed | TlsCertificate | TlsAlert
+            | TlsProtocol => {
+                self.upstream_rq_pending_failure_eject.inc();
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            NoEndpoint | DnsError | DnsTimeout | Overloaded | OriginClosed | OriginReset => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            OriginProtocol => StatusCode::BAD_GATEWAY,
+            ResponseTimeout => StatusCode::GATEWAY_TIMEOUT,
+            DurationTimeout => return self.upstream_rq_max_duration_reached.inc(),
+            _ => return,
+        };
+        self.count_response(status);
     }
 }

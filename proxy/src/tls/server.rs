@@ -110,6 +110,7 @@ impl ServerContext {
 
 fn refusal(error: &rustls::Error) -> Failure {
     Failure::new(Cause::CallerTls, describe(error))
+        .untrusted(matches!(error, rustls::Error::InvalidCertificate(_)))
 }
 
 fn handshake_failure(error: io::Error) -> Failure {

@@ -186,6 +186,10 @@ impl Cluster {
     }
 
     /// Without a `hash`, the balancers that go by one pick at random.
+    pub(crate) fn stats(&self) -> &ClusterStats {
+        &self.stats
+    }
+
     pub(crate) async fn pick(
         self: &Arc<Self>,
         subset: &Labels,

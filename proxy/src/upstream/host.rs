@@ -1,6 +1,6 @@
 //! One place to dial, and opening a connection to it.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::Cell, io, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use http::uri::Authority;
@@ -75,6 +75,7 @@ impl Host {
                 let timed_out = failure.cause() == Cause::ConnectTimeout;
                 stats.upstream_cx_connect_timeout.add(timed_out.into());
                 stats.upstream_cx_connect_fail.inc();
+                lease.hung_up.set(!timed_out);
                 Err(self.blame(failure))
             }
         }
@@ -156,6 +157,9 @@ impl Host {
 /// A connection's place in its cluster's counts.
 pub(crate) struct Lease {
     stats: Stats<ClusterStats>,
+    opened: Instant,
+    /// Whether the origin has closed its side, or refused the connection.
+    pub hung_up: Cell<bool>,
     _permit: Permit,
     /// A connection that no pool keeps is one call.
     busy: Option<Busy>,
@@ -165,13 +169,24 @@ impl Lease {
     fn new(permit: Permit, stats: Stats<ClusterStats>) -> Self {
         stats.upstream_cx_total.inc();
         stats.upstream_cx_active.inc();
-        Self { stats, _permit: permit, busy: None }
+        Self {
+            stats,
+            opened: Instant::now(),
+            hung_up: Cell::new(false),
+            _permit: permit,
+            busy: None,
+        }
     }
 }
 
 impl Meter for Lease {
     fn received(&self, data: &[u8]) {
         self.stats.upstream_cx_rx_bytes_total.add(data.len() as u64);
+        self.hung_up.set(data.is_empty());
+    }
+
+    fn read_failed(&self, _: &io::Error) {
+        self.hung_up.set(true);
     }
 
     fn sent(&self, len: usize) {
@@ -183,5 +198,10 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.stats.upstream_cx_active.dec();
         self.stats.upstream_cx_destroy.inc();
+        match self.hung_up.get() {
+            true => self.stats.upstream_cx_destroy_remote.inc(),
+            false => self.stats.upstream_cx_destroy_local.inc(),
+        }
+        self.stats.upstream_cx_length_ms.record(self.opened.elapsed());
     }
 }

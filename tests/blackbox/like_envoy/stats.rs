@@ -1,9 +1,10 @@
 //! The formats of `/stats`, and the names and labels that Kuma's dashboards query.
 
-use postern_lab::{Lab, Proxy, eventually, kuma::*};
+use postern_lab::{Ca, Caller, Lab, Proxy, Request, eventually, kuma::*};
 use serde_json::json;
 
 use super::{admin::get_json, lab};
+use crate::plan::Plan;
 
 /// A proxy with Kuma's tags, which has passed on two responses of 200 and one of 418.
 async fn after_three_calls(lab: &Lab) -> Proxy {
@@ -25,7 +26,7 @@ async fn after_three_calls(lab: &Lab) -> Proxy {
         .listener(listener(address, [chain(filters)]).with(json!({"stat_prefix": "out"})))
         .cluster(cluster("api", [origin.address]));
     let proxy = lab.start(bootstrap).await;
-    let mut client = postern_lab::Caller::to(address).client().await;
+    let mut client = Caller::to(address).client().await;
     for target in ["/200", "/200", "/418"] {
         client.get(target).await;
     }
@@ -123,4 +124,94 @@ async fn stats_can_be_narrowed_and_come_as_text_or_json() {
     for wrong in ["/stats?format=xml", "/stats?filter=(("] {
         assert_eq!(proxy.admin.get(wrong).await.status, 400);
     }
+}
+
+#[tokio::test]
+async fn a_call_that_gets_no_response_counts_as_the_status_that_its_caller_saw() {
+    let lab = lab().await;
+    let silent = lab.origin().manual_http();
+    let impatient = |cluster| route("/", cluster).with(json!({"route": {"timeout": "1s"}}));
+    let mut plan = Plan::new(&lab);
+    let dead = plan.service(hcm("dead"), cluster("dead", [lab.address()]));
+    let empty = plan.service(hcm("empty"), cluster("empty", None::<Endpoint>));
+    let slow = plan
+        .service(hcm("slow").with(routes([impatient("slow")])), cluster("slow", [silent.address]));
+    let slow2 = cluster("slow2", [silent.address]).with(http2());
+    let slow2 = plan.service(hcm("slow2").with(routes([impatient("slow2")])), slow2);
+    let proxy = plan.start().await;
+
+    for caller in [dead, empty, slow, slow2] {
+        caller.get("/").await;
+    }
+
+    for name in [
+        "cluster.dead.upstream_rq_503",
+        "cluster.dead.external.upstream_rq_5xx",
+        "cluster.dead.upstream_rq_pending_failure_eject",
+        "cluster.empty.upstream_rq_503",
+        "cluster.slow.upstream_rq_504",
+        "cluster.slow2.upstream_rq_tx_reset",
+        "cluster.slow.upstream_cx_destroy_local",
+        "cluster.slow.upstream_cx_destroy_local_with_active_rq",
+    ] {
+        proxy.expect_stat(name, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn the_side_that_ended_a_connection_or_a_stream_is_counted() {
+    let lab = lab().await;
+    let (one, two) = (lab.origin().manual_http(), lab.origin().manual_http());
+    let mut plan = Plan::new(&lab);
+    let first = plan.service(hcm("one"), cluster("one", [one.address]));
+    let second = plan.service(hcm("two"), cluster("two", [two.address]).with(http2())).http2();
+    let proxy = plan.start().await;
+
+    for (caller, origin) in [(first, &one), (second, &two)] {
+        let call = caller.start(Request::get("/")).await;
+        drop(origin.next().await);
+        assert_eq!(call.reply().await.status, 503);
+    }
+
+    for (name, count) in [
+        ("cluster.one.upstream_cx_destroy_remote", 1),
+        ("cluster.one.upstream_cx_destroy_remote_with_active_rq", 1),
+        ("cluster.one.upstream_rq_tx_reset", 0),
+        ("cluster.two.upstream_rq_rx_reset", 1),
+        ("cluster.two.upstream_cx_destroy_remote", 0),
+        ("http.one.downstream_rq_http1_total", 1),
+        ("http.one.downstream_cx_destroy_remote", 1),
+        ("http.two.downstream_rq_http2_total", 1),
+    ] {
+        proxy.expect_stat(name, count).await;
+    }
+    for histogram in ["upstream_cx_length_ms", "upstream_rq_per_cx"] {
+        let count = format!(r#"envoy_cluster_{histogram}_count{{envoy_cluster_name="one"}} 1"#);
+        eventually(&count, async || scrape(&proxy, "/stats/prometheus").await.contains(&count))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_listener_counts_untrusted_callers_and_dates_its_certificate() {
+    let lab = lab().await;
+    let (mesh, mut plan) = (Mesh::builtin("default"), Plan::new(&lab));
+    plan.join(&mesh);
+    plan.cluster(cluster("api", [lab.address()]));
+    let chains = [mesh.chain("api.mes", [hcm("api")])];
+    let door = plan.listener(|at| egress_listener(at, chains).with(json!({"stat_prefix": "door"})));
+    let proxy = plan.start().await;
+
+    let stranger = Ca::new("other").issue(&[&mesh.spiffe_id("web")]);
+    assert!(door.tls("api.mes").identity(&stranger).try_get("/").await.is_err());
+
+    proxy.expect_stat("listener.door.ssl.fail_verify_error", 1).await;
+    proxy.expect_stat("listener.door.ssl.connection_error", 0).await;
+    let metric = "envoy_listener_ssl_certificate_expiration_unix_time_seconds";
+    let name = mesh.identity_name();
+    let series =
+        format!(r#"{metric}{{envoy_listener_address="door",envoy_tls_certificate="{name}"}} "#);
+    let lines = scrape(&proxy, "/stats/prometheus").await;
+    let expiry = lines.iter().find_map(|line| line.strip_prefix(&series)).expect(&series);
+    assert!(expiry.parse::<u64>().unwrap() > std::time::UNIX_EPOCH.elapsed().unwrap().as_secs());
 }

@@ -26,7 +26,7 @@ use super::Upload;
 use crate::{
     config::UpstreamHttp,
     net::{Cause, Coalesced, Failure, HeadWatch, LocalExecutor, http_limits},
-    observe::{Meter, Metered},
+    observe::{ClusterStats, Meter, Metered, Stats},
     tls,
     upstream::{Connection, Host},
 };
@@ -70,6 +70,7 @@ pub(super) struct Life {
     pub idle_since: Cell<Instant>,
     requests: Cell<u32>,
     seen: Rc<Seen>,
+    stats: Stats<ClusterStats>,
 }
 
 /// What passed on a connection that hyper does not report.
@@ -143,7 +144,7 @@ impl Channel {
 impl Http1 {
     pub(super) async fn start(connection: Connection, host: &Host) -> Result<Box<Self>, Failure> {
         host.stats().upstream_cx_http1_total.inc();
-        let (life, options) = (Life::new(), host.http());
+        let (life, options) = (Life::new(host), host.http());
         let connection = Metered { io: connection, meter: life.seen.clone() };
         let mut builder = http1::Builder::new();
         builder
@@ -197,7 +198,7 @@ impl Http2 {
         vacancy: Rc<Notify>,
     ) -> Result<Rc<Self>, Failure> {
         host.stats().upstream_cx_http2_total.inc();
-        let (life, options) = (Life::new(), host.http());
+        let (life, options) = (Life::new(host), host.http());
         let connection = Metered { io: connection, meter: life.seen.clone() };
         let mut builder = http2::Builder::new(LocalExecutor);
         builder
@@ -274,14 +275,21 @@ impl Drop for StreamSlot {
     }
 }
 
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.stats.upstream_rq_per_cx.record_value(self.requests.get().into());
+    }
+}
+
 impl Life {
-    fn new() -> Self {
+    fn new(host: &Host) -> Self {
         let now = Instant::now();
         Self {
             opened: now,
             idle_since: Cell::new(now),
             requests: Cell::new(0),
             seen: Rc::default(),
+            stats: host.link.stats.clone(),
         }
     }
 

@@ -62,7 +62,8 @@ impl Download {
     }
 
     fn finish(&mut self) {
-        if let Some((in_flight, channel, pool)) = self.hold.take() {
+        if let Some((mut in_flight, channel, pool)) = self.hold.take() {
+            in_flight.over = true;
             in_flight.host.stats().upstream_rq_time.record(in_flight.started.elapsed());
             pool.give_back(channel);
         }
@@ -96,7 +97,8 @@ impl Body for Download {
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx))
             .transpose()
-            .map_err(|error| classify(&error))?;
+            .map_err(|error| classify(&error))
+            .inspect_err(|failure| self.hold.iter_mut().for_each(|hold| hold.0.fail(failure)))?;
         if frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream() {
             self.finish();
         }
@@ -116,12 +118,16 @@ impl Body for Download {
 pub(super) struct InFlight {
     host: Arc<Host>,
     started: Instant,
+    /// Whether giving it up closes its connection.
+    exclusive: bool,
+    /// Whether it has ended, or the origin has failed it. If not, dropping it gives it up.
+    over: bool,
     _permit: Permit,
     _busy: Option<Busy>,
 }
 
 impl InFlight {
-    pub(super) fn new(host: &Arc<Host>) -> Result<Self, Failure> {
+    pub(super) fn new(host: &Arc<Host>, channel: &Channel) -> Result<Self, Failure> {
         let stats = host.stats();
         let permit = host.link.breakers.try_take(Resource::Request).ok_or_else(|| {
             stats.upstream_rq_pending_overflow.inc();
@@ -132,14 +138,32 @@ impl InFlight {
         Ok(Self {
             host: host.clone(),
             started: Instant::now(),
+            exclusive: !channel.is_http2(),
+            over: false,
             _permit: permit,
             _busy: host.occupy(),
         })
+    }
+
+    pub(super) fn fail(&mut self, failure: &Failure) {
+        let stats = self.host.stats();
+        match failure.cause() {
+            Cause::OriginClosed => stats.upstream_cx_destroy_remote_with_active_rq.inc(),
+            Cause::OriginReset => stats.upstream_rq_rx_reset.inc(),
+            _ => return,
+        }
+        self.over = true;
     }
 }
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        self.host.stats().upstream_rq_active.dec();
+        let stats = self.host.stats();
+        stats.upstream_rq_active.dec();
+        match (self.over, self.exclusive) {
+            (true, _) => {}
+            (false, true) => stats.upstream_cx_destroy_local_with_active_rq.inc(),
+            (false, false) => stats.upstream_rq_tx_reset.inc(),
+        }
     }
 }

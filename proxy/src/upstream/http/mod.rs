@@ -43,7 +43,7 @@ pub(crate) async fn send(
             Some(channel) => channel,
             None => Box::pin(pool.obtain(host, protocol, reuse)).await?,
         };
-        let in_flight = match InFlight::new(host) {
+        let mut in_flight = match InFlight::new(host, &channel) {
             Ok(in_flight) => in_flight,
             Err(overloaded) => {
                 pool.give_back(channel);
@@ -58,6 +58,7 @@ pub(crate) async fn send(
             Ok(response) => return Download::begin(response, in_flight, channel, pool),
             Err(error) => error,
         };
+        in_flight.fail(&failure);
         match unsent.map(|unsent| *unsent).or(spare) {
             Some(again) if may_be_stale && !answered && failure.cause() == Cause::OriginClosed => {
                 request = again

@@ -98,9 +98,20 @@ impl Pool {
         self: &Rc<Self>,
         host: &Arc<Host>,
         protocol: UpstreamProtocol,
+        reuse: Reuse,
+    ) -> Result<Channel, Failure> {
+        let mut pending = Pending::new(host)?;
+        let outcome = self.wait_or_open(host, protocol, reuse).await;
+        pending.cancelled = false;
+        outcome
+    }
+
+    async fn wait_or_open(
+        self: &Rc<Self>,
+        host: &Arc<Host>,
+        protocol: UpstreamProtocol,
         mut reuse: Reuse,
     ) -> Result<Channel, Failure> {
-        let _pending = Pending::new(host)?;
         let mut starving = None;
         let permit = loop {
             let mut closed = pin!(self.link.breakers.connection_closed.notified());
@@ -224,6 +235,7 @@ impl Pool {
 /// Counts a request that has no connection yet.
 struct Pending<'a> {
     host: &'a Host,
+    cancelled: bool,
     _permit: Permit,
 }
 
@@ -236,13 +248,14 @@ impl<'a> Pending<'a> {
         })?;
         stats.upstream_rq_pending_total.inc();
         stats.upstream_rq_pending_active.inc();
-        Ok(Self { host, _permit: permit })
+        Ok(Self { host, cancelled: true, _permit: permit })
     }
 }
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         self.host.stats().upstream_rq_pending_active.dec();
+        self.host.stats().upstream_rq_cancelled.add(self.cancelled.into());
     }
 }
 
