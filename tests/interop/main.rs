@@ -27,6 +27,7 @@ mod ads;
 mod churn;
 mod differential;
 mod discovery;
+mod dump;
 mod handshakes;
 mod images;
 mod isolation;

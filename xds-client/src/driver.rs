@@ -10,7 +10,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::backoff::Backoff;
 use crate::protocol::{Command, Session, Wire};
 use crate::transport::{Call, Connection, TransportError};
-use crate::{Event, Kind, Settings, Update};
+use crate::{Event, Kind, Service, Settings, Update, Variant};
+
+const STREAM_SECRETS: &str = "/envoy.service.secret.v3.SecretDiscoveryService/StreamSecrets";
+const DELTA_SECRETS: &str = "/envoy.service.secret.v3.SecretDiscoveryService/DeltaSecrets";
 
 pub(crate) struct Driver {
     pub(crate) settings: Settings,
@@ -66,7 +69,12 @@ impl Driver {
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let connection = Connection::open(connecting, &self.settings).await?;
-        let mut call = Call::start(connection, W::METHOD, &self.settings)?;
+        let method = match (self.settings.service, self.settings.variant) {
+            (Service::Aggregated, _) => W::METHOD,
+            (Service::Secrets, Variant::StateOfTheWorld) => STREAM_SECRETS,
+            (Service::Secrets, Variant::Delta) => DELTA_SECRETS,
+        };
+        let mut call = Call::start(connection, method, &self.settings)?;
         self.events.send(Event::Connected).await.map_err(|_| Ended::Abandoned)?;
 
         // The first requests should state the caller's interests as they are now.

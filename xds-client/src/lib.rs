@@ -82,5 +82,5 @@ mod update;
 pub use client::{Client, Event, connect};
 pub use health::{HealthChecker, report_health};
 pub use kind::{Interest, Kind};
-pub use settings::{Settings, Token, Variant};
+pub use settings::{Service, Settings, Token, Variant};
 pub use update::{Resource, Update};

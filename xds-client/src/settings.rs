@@ -16,6 +16,8 @@ pub struct Settings {
     pub node: Node,
     /// Which protocol it speaks.
     pub variant: Variant,
+    /// Which service it calls. ADS by default.
+    pub service: Service,
     /// The `:authority` of each stream.
     pub authority: Authority,
     /// Headers sent with each stream, all marked sensitive. None by default.
@@ -48,6 +50,7 @@ impl Settings {
         Self {
             node,
             variant,
+            service: Service::Aggregated,
             authority,
             metadata: Vec::new(),
             secure: false,
@@ -84,6 +87,16 @@ impl fmt::Debug for Settings {
             .field("metadata", &self.metadata)
             .finish_non_exhaustive()
     }
+}
+
+/// The gRPC services that speak the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Service {
+    /// ADS, which has every kind.
+    Aggregated,
+    /// SDS, which has only secrets.
+    Secrets,
 }
 
 /// The two forms of the protocol.

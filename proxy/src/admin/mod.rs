@@ -1,5 +1,6 @@
 //! The admin port, with Envoy's routes and formats.
 
+mod access_log;
 mod certs;
 mod clusters;
 mod config_dump;
@@ -10,7 +11,7 @@ mod process;
 mod stats;
 mod status;
 
-use std::{convert::Infallible, rc::Rc, sync::Arc};
+use std::{convert::Infallible, rc::Rc, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header::ORIGIN};
@@ -30,6 +31,7 @@ use self::{
 use crate::{
     control::{Overview, Window},
     net::Acceptor,
+    observe::Queue,
 };
 
 const INDEX: &str = "admin commands are:
@@ -53,6 +55,7 @@ pub(crate) struct Admin {
     life: Rc<Life>,
     process: Arc<Process>,
     window: Rc<Window>,
+    logs: Vec<Queue>,
     /// Reports are made one at a time, so that they cannot take more than one CPU from traffic.
     reporting: Arc<Mutex<()>>,
 }
@@ -94,8 +97,13 @@ fn route(path: &str) -> Option<Route> {
 }
 
 impl Admin {
-    pub(crate) fn new(life: Rc<Life>, process: Process, window: Rc<Window>) -> Rc<Self> {
-        Rc::new(Self { life, process: Arc::new(process), window, reporting: Arc::default() })
+    pub(crate) fn new(
+        life: Rc<Life>,
+        process: Process,
+        window: Rc<Window>,
+        logs: Vec<Queue>,
+    ) -> Rc<Self> {
+        Rc::new(Self { life, process: Arc::new(process), window, logs, reporting: Arc::default() })
     }
 
     pub(crate) async fn serve(self: Rc<Self>, acceptor: Acceptor) {
@@ -115,7 +123,12 @@ impl Admin {
     }
 
     async fn respond(&self, request: Request<()>) -> Response<Full<Bytes>> {
-        self.answer(&request).await.unwrap_or_else(|refusal| refusal).into()
+        let started = Instant::now();
+        let response = self.answer(&request).await.unwrap_or_else(|refusal| refusal).into();
+        self.logs
+            .iter()
+            .for_each(|log| log.push(|| access_log::line(&request, &response, started)));
+        response
     }
 
     async fn answer(&self, request: &Request<()>) -> Answer {

@@ -12,6 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use envoy_types::pb::envoy::config::core::v3::Node;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::{
     runtime::{Builder, Runtime},
@@ -21,7 +22,7 @@ use tokio::{
 
 use crate::{
     admin::{Admin, Life, Process},
-    config::{Binding, Resources},
+    config::{Binding, Output, Resources},
     control::{self, Control, Window},
     dns::Resolver,
     envoy::{self, Ads, Hds},
@@ -41,6 +42,9 @@ pub(crate) struct Plan {
     pub hds: Option<Hds>,
     pub sni_per_endpoint: bool,
     pub admin: Option<Binding>,
+    pub admin_logs: Vec<PathBuf>,
+    /// Who the proxy says that it is to an SDS server.
+    pub node: Node,
     pub dns_servers: Vec<SocketAddr>,
     /// With none, one for each CPU that the process may use.
     pub workers: Option<NonZeroUsize>,
@@ -110,14 +114,17 @@ fn raise_descriptor_limit() {
 async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let sinks = Sinks::new(envoy::node(process.bootstrap.as_ref().map_or(&[], |(_, all)| all)));
+    let mut sinks = Sinks::new(envoy::node(process.bootstrap.as_ref().map_or(&[], |(_, all)| all)));
     let window = Rc::new(Window::default());
     let life = Life::new(workers.clone(), window.clone(), plan.drain_time);
     if let Some(binding) = &plan.admin {
         let acceptor = Bound::new(binding).and_then(|socket| socket.acceptor());
         let acceptor =
             acceptor.map_err(|error| StartError::Admin(binding.address.clone(), error))?;
-        spawn_local(Admin::new(life.clone(), process, window.clone()).serve(acceptor));
+        let logs = plan.admin_logs.iter().map(|path| sinks.file(&Output::File(path.clone())));
+        spawn_local(
+            Admin::new(life.clone(), process, window.clone(), logs.collect()).serve(acceptor),
+        );
     }
     tokio::select! {
         outcome = configure(plan, workers.clone(), sinks, window, &life) => return outcome,
@@ -144,7 +151,8 @@ async fn configure(
     window: Rc<Window>,
     life: &Life,
 ) -> Result<(), StartError> {
-    let mut control = Control::new(workers, Resolver::new(&plan.dns_servers), sinks, window);
+    let mut control =
+        Control::new(workers, Resolver::new(&plan.dns_servers), sinks, window, plan.node);
     control.use_own_names(plan.sni_per_endpoint);
     let faults = control.load(plan.resources).await;
     if !faults.is_empty() {
@@ -161,10 +169,7 @@ async fn configure(
     };
     match plan.ads {
         Some(ads) => control::follow(control, ads, ready).await.map_err(StartError::Configuration),
-        None => {
-            ready();
-            control.stand().await
-        }
+        None => control.stand(ready).await,
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::fragments::ResourceType;
 use crate::{
-    config::{Code, Diagnostic},
+    config::{Code, Diagnostic, ServedSecret},
     document::{Node, child_path, same_field},
     envoy::References,
 };
@@ -30,7 +30,8 @@ impl<'a> Ledger<'a> {
         self.defined.extend(name.map(|name| (resource_type, name)));
     }
 
-    pub(super) fn refer(&mut self, references: References, node: &'a Node, path: &str) {
+    pub(super) fn refer(&mut self, mut references: References, node: &'a Node, path: &str) {
+        references.secrets.retain(|key| ServedSecret::from_key(key).is_none());
         self.users.push(User { references, node, path: path.to_owned() });
     }
 

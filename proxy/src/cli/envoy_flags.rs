@@ -64,8 +64,17 @@ impl EnvoyFlags {
         if self.component_log_level.as_ref().is_some_and(|levels| !levels.is_empty()) {
             eprintln!("warning: --component-log-level has no effect; use --log-level");
         }
-        let Bootstrap { admin, resources, dns_servers, ads, hds, stat_tags, encoded } =
-            check::load_bootstrap(&self.config_path)?;
+        let Bootstrap {
+            admin,
+            admin_logs,
+            node,
+            resources,
+            dns_servers,
+            ads,
+            hds,
+            stat_tags,
+            encoded,
+        } = check::load_bootstrap(&self.config_path)?;
         let drain_time = Duration::from_secs(self.drain_time_s.into());
         Some(Plan {
             resources,
@@ -80,6 +89,8 @@ impl EnvoyFlags {
             banner: String::new(),
             bootstrap: Some((self.config_path.clone(), encoded)),
             stat_tags,
+            admin_logs,
+            node,
         })
     }
 

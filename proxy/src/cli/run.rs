@@ -53,6 +53,8 @@ impl RunFlags {
             workers: self.workers,
             drain_time: DRAIN_TIME,
             bootstrap: None,
+            admin_logs: Vec::new(),
+            node: Default::default(),
             stat_tags: Vec::new(),
         })
     }

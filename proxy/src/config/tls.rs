@@ -85,6 +85,26 @@ pub(crate) enum Provided<T> {
     Secret(Name),
 }
 
+/// A secret that an SDS server of its own provides.
+pub(crate) struct ServedSecret<'a> {
+    /// As the server knows it.
+    pub name: &'a str,
+    pub cluster: &'a str,
+}
+
+impl<'a> ServedSecret<'a> {
+    const BETWEEN: &'static str = " from the SDS cluster ";
+
+    /// What settings call it. Two sources may each have a secret of one name.
+    pub(crate) fn key(&self) -> Name {
+        [self.name, Self::BETWEEN, self.cluster].concat().into()
+    }
+
+    pub(crate) fn from_key(key: &'a str) -> Option<Self> {
+        key.rsplit_once(Self::BETWEEN).map(|(name, cluster)| Self { name, cluster })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Secret {
     Identity(Identity),

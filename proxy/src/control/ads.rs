@@ -7,14 +7,11 @@ use std::{
 };
 
 use postern_xds::{Client, Event, Interest, Kind, Resource, Update};
-use tokio::{
-    task::spawn_local,
-    time::{Instant, sleep_until},
-};
+use tokio::{task::spawn_local, time::Instant};
 
 use super::{Control, WARMING_TIME, clusters};
 use crate::{
-    config::{Labels, Name},
+    config::{Labels, Name, ServedSecret},
     envoy::{self, Ads, Translated},
     observe::{ControlPlaneStats, Stats, UpdateStats},
     upstream::{Cluster, Connection},
@@ -89,16 +86,11 @@ impl Follower {
 
     /// Handles one event or the passing of a deadline. Returns the kind of an update.
     async fn step(&mut self, deadline: Option<Instant>) -> Option<Kind> {
-        let deadline = deadline.into_iter().chain(self.control.warming_until()).min();
         let event = tokio::select! {
             Some(event) = self.client.next() => event,
-            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                self.control.publish().await;
+            prompt = self.control.prompt(deadline) => {
+                self.control.attend(prompt).await;
                 self.subscribe();
-                return None;
-            }
-            () = self.control.window.closing.notified() => {
-                self.control.publish().await;
                 return None;
             }
         };
@@ -244,6 +236,7 @@ impl Follower {
             Kind::Secret => needs.secrets.contains(name),
             _ => true,
         });
+        needs.secrets.retain(|key| ServedSecret::from_key(key).is_none());
 
         let interest = |names: &BTreeSet<Name>| {
             Interest::Names(names.iter().map(|name| name.to_string()).collect())
@@ -255,7 +248,11 @@ impl Follower {
 }
 
 /// Logs a translation's warnings, and adds its errors to `faults`.
-fn report<T>(kind: Kind, translated: Translated<T>, faults: &mut Vec<String>) -> Translated<T> {
+pub(super) fn report<T>(
+    kind: Kind,
+    translated: Translated<T>,
+    faults: &mut Vec<String>,
+) -> Translated<T> {
     /// A listener has a chain for each service, and all may draw the same warning.
     const MOST_WARNINGS: usize = 10;
     let (errors, warnings): (Vec<_>, Vec<_>) =

@@ -6,18 +6,23 @@ mod clusters;
 mod hds;
 mod listeners;
 mod needs;
+mod sds;
 mod secrets;
 mod window;
 
 use std::{collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use envoy_types::pb::envoy::config::core::v3::Node;
+use postern_xds::Update;
+use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::{
     ads::follow,
     window::{Overview, Received, Window},
 };
-use self::{clusters::Clusters, listeners::Listeners, needs::Needs, secrets::Secrets};
+use self::{
+    clusters::Clusters, listeners::Listeners, needs::Needs, sds::SecretStreams, secrets::Secrets,
+};
 use crate::{
     config::{Assignment, Name, Resources, RouteTable, Secret},
     dns::Resolver,
@@ -39,6 +44,7 @@ pub(crate) struct Control {
     listeners: Listeners,
     /// What has arrived since the last [`Control::publish`].
     arrived: Needs,
+    secret_streams: SecretStreams,
     workers: Workers,
     window: Rc<Window>,
 }
@@ -53,6 +59,13 @@ struct Store {
     /// Whether each endpoint uses its own name for TLS, where its cluster has one for all.
     own_names: bool,
     sinks: Sinks,
+}
+
+/// What calls for a new snapshot, apart from the control plane.
+enum Prompt {
+    Secret(Name, Update),
+    /// A deadline has passed, or listeners are to close.
+    Review,
 }
 
 /// Why a cluster or chain cannot be built.
@@ -70,12 +83,21 @@ impl Control {
         resolver: Resolver,
         sinks: Sinks,
         window: Rc<Window>,
+        node: Node,
     ) -> Self {
         let (secrets, assignments, routers, slots) = Default::default();
         let store =
             Store { secrets, assignments, routers, slots, resolver, own_names: false, sinks };
         let (clusters, listeners, arrived) = Default::default();
-        Self { store, clusters, listeners, arrived, workers, window }
+        Self {
+            store,
+            clusters,
+            listeners,
+            arrived,
+            secret_streams: SecretStreams::new(node),
+            workers,
+            window,
+        }
     }
 
     /// Applies to the clusters that arrive from now on.
@@ -109,11 +131,34 @@ impl Control {
         faults
     }
 
-    /// Goes on serving what was loaded, for ever.
-    pub(crate) async fn stand<T>(mut self) -> T {
+    /// Goes on serving what was loaded, for ever. `ready` is called once its secrets have come.
+    pub(crate) async fn stand<T>(mut self, ready: impl FnOnce()) -> T {
+        let mut ready = Some(ready);
         loop {
-            self.window.closing.notified().await;
-            self.publish().await;
+            if let Some(ready) = ready.take_if(|_| self.warming_until().is_none()) {
+                ready();
+            }
+            let prompt = self.prompt(None).await;
+            self.attend(prompt).await;
+        }
+    }
+
+    /// Cancelling the wait loses nothing.
+    async fn prompt(&mut self, deadline: Option<Instant>) -> Prompt {
+        let deadline = deadline.into_iter().chain(self.warming_until()).min();
+        tokio::select! {
+            Some((key, update)) = self.secret_streams.next() => Prompt::Secret(key, update),
+            () = self.window.closing.notified() => Prompt::Review,
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                Prompt::Review
+            }
+        }
+    }
+
+    async fn attend(&mut self, prompt: Prompt) {
+        match prompt {
+            Prompt::Secret(key, update) => self.apply_served(&key, update).await,
+            Prompt::Review => _ = self.publish().await,
         }
     }
 
@@ -148,6 +193,8 @@ impl Control {
         let (snapshot, faults) = self.listeners.bind(&self.window);
         self.workers.publish(snapshot).await;
         self.show();
+        let needs = self.clusters.needs().chain(self.listeners.needs());
+        self.secret_streams.follow(needs.flat_map(|needs| &needs.secrets), &mut self.store.slots);
 
         self.store.secrets.settle();
         self.store.sinks.prune();

@@ -91,7 +91,7 @@ fn root_source(cx: &mut Report, mut pb: pb::ConfigSource) -> Option<Option<Durat
     source(cx, pb).map(|()| timeout.unwrap_or(Some(INITIAL_FETCH_TIMEOUT)))
 }
 
-fn api_version(cx: &mut Report, version: i32) {
+pub(super) fn api_version(cx: &mut Report, version: i32) {
     if version == i32::from(pb::ApiVersion::V2) {
         cx.error(Code::Unsupported, "only V3 is supported");
     }

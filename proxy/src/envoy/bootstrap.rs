@@ -1,12 +1,13 @@
 //! The bootstrap: the admin address, static resources, DNS servers and the control plane.
 
-use std::{collections::HashSet, net::SocketAddr};
+use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
 
 use bytes::Bytes;
 use envoy_types::pb::envoy::{
     config::{
         accesslog::v3::{AccessLog, access_log::ConfigType},
         bootstrap::v3::{self as pb, bootstrap::StaticResources, runtime_layer::LayerSpecifier},
+        core::v3::Node,
     },
     extensions::access_loggers::file::v3::FileAccessLog,
 };
@@ -56,11 +57,14 @@ const HARMLESS: Harmless = Harmless {
 
 pub(crate) struct Bootstrap {
     pub admin: Option<Binding>,
+    /// The files that requests to the admin port are logged to.
+    pub admin_logs: Vec<PathBuf>,
     pub resources: Resources,
     /// With none, the system's are asked.
     pub dns_servers: Vec<SocketAddr>,
     pub ads: Option<Ads>,
     pub hds: Option<Hds>,
+    pub node: Node,
     pub stat_tags: Vec<StatTag>,
     /// The whole message, secrets included.
     pub encoded: Bytes,
@@ -71,7 +75,7 @@ pub(super) fn bootstrap(
     mut pb: pb::Bootstrap,
     encoded: Bytes,
 ) -> Option<Bootstrap> {
-    let admin = take!(cx.optional, pb.admin, admin);
+    let (admin, admin_logs) = take!(cx.optional, pb.admin, admin).unwrap_or_default();
     let declared: HashSet<_> = (pb.static_resources.iter())
         .flat_map(|resources| &resources.clusters)
         .map(|cluster| cluster.name.clone())
@@ -82,7 +86,8 @@ pub(super) fn bootstrap(
     let statics = ads::Statics { declared: &declared, clusters: &resources.clusters };
     let node = pb.node.take().unwrap_or_default();
     let hds = take!(cx.optional, pb.hds_config, |cx, pb| hds(cx, pb, node.clone(), &statics));
-    let ads = take!(cx.optional, pb.dynamic_resources, |cx, pb| ads::ads(cx, pb, node, &statics));
+    let ads =
+        take!(cx.optional, pb.dynamic_resources, |cx, pb| ads::ads(cx, pb, node.clone(), &statics));
     let stat_tags =
         take!(cx.optional, pb.stats_config, stats_config::stat_tags).unwrap_or_default();
     take!(cx.optional, pb.layered_runtime, runtime);
@@ -98,27 +103,39 @@ pub(super) fn bootstrap(
     });
     cx.finish_but(&pb, HARMLESS);
     let dns_servers = servers.or(legacy_servers).unwrap_or_default();
-    Some(Bootstrap { admin, resources, dns_servers, ads, hds, stat_tags, encoded })
+    Some(Bootstrap {
+        admin,
+        admin_logs,
+        resources,
+        dns_servers,
+        ads,
+        hds,
+        node,
+        stat_tags,
+        encoded,
+    })
 }
 
-fn admin(cx: &mut Report, mut pb: pb::Admin) -> Option<Binding> {
+fn admin(cx: &mut Report, mut pb: pb::Admin) -> Option<(Option<Binding>, Vec<PathBuf>)> {
     let binding = take!(cx.optional, pb.address, address::binding);
-    pb.access_log.retain(|log| !is_discarded(log));
-    if pb.access_log_path == "/dev/null" {
-        pb.access_log_path.clear();
-    }
+    let mut logs = vec![std::mem::take(&mut pb.access_log_path)];
+    pb.access_log.retain(|log| plain_file(log).map(|path| logs.push(path)).is_none());
+    logs.retain(|path| !matches!(path.as_str(), "" | "/dev/null"));
     let harmless = Harmless {
         no_effect: &["ignore_global_conn_limit"],
-        tuning: &["access_log", "access_log_path", "profile_path", "socket_options"],
+        tuning: &["access_log", "profile_path", "socket_options"],
     };
     cx.finish_but(&pb, harmless);
-    binding
+    Some((binding, logs.into_iter().map(PathBuf::from).collect()))
 }
 
-fn is_discarded(log: &AccessLog) -> bool {
-    let Some(ConfigType::TypedConfig(any)) = &log.config_type else { return false };
-    is::<FileAccessLog>(any)
-        && FileAccessLog::decode(any.value.as_slice()).is_ok_and(|file| file.path == "/dev/null")
+/// The path of a file log that has no filter and no format of its own.
+fn plain_file(log: &AccessLog) -> Option<String> {
+    let Some(ConfigType::TypedConfig(any)) = &log.config_type else { return None };
+    let file =
+        is::<FileAccessLog>(any).then(|| FileAccessLog::decode(any.value.as_slice()))?.ok()?;
+    let is_plain = log.filter.is_none() && file.access_log_format.is_none();
+    (is_plain || file.path == "/dev/null").then_some(file.path)
 }
 
 fn resources(cx: &mut Report, mut pb: StaticResources) -> Option<Resources> {

@@ -36,6 +36,7 @@ mod report;
 mod route;
 mod route_table;
 mod secret;
+mod secret_source;
 mod stats_config;
 mod tcp_proxy;
 mod telemetry;

@@ -14,14 +14,14 @@ use envoy_types::pb::envoy::{
 };
 
 use super::{
-    ads,
     report::{Harmless, Report, is, take},
     secret,
+    secret_source::secret_name,
     tls_parameters::parameters,
-    value::{self, allow_false, count, flag, text},
+    value::{allow_false, count, flag, text},
 };
 use crate::config::{
-    ClientTls, Code, Guard, Identity, Name, Provided, ServerTls, TlsParameters, TlsVersion, Trust,
+    ClientTls, Code, Guard, Identity, Provided, ServerTls, TlsParameters, TlsVersion, Trust,
     Validation,
 };
 
@@ -187,14 +187,6 @@ fn validation(cx: &mut Report, pb: &mut pb::CommonTlsContext) -> Option<Option<V
         }
         _ => Some(Some(Validation { inline, secret })),
     }
-}
-
-/// Without a source, the name is that of a static secret.
-fn secret_name(cx: &mut Report, mut pb: pb::SdsSecretConfig) -> Option<Name> {
-    take!(cx.optional, pb.sds_config, ads::source);
-    let name = take!(cx.field, pb.name, value::name);
-    cx.finish(&pb);
-    name
 }
 
 /// One item may hold several protocols, with commas between them.

@@ -79,7 +79,7 @@ impl Sinks {
         self.collectors.retain(|(.., queue)| queue.is_shared());
     }
 
-    fn file(&mut self, output: &Output) -> Queue {
+    pub(crate) fn file(&mut self, output: &Output) -> Queue {
         let start = || {
             let (queue, drain) = watched(Tally::Lines(Stats::new("filesystem".into())));
             file::start(output.clone(), drain);

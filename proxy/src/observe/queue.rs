@@ -83,7 +83,7 @@ impl Queue {
     }
 
     /// Never waits. `entry` is not even made if there is no room.
-    pub(super) fn push(&self, entry: impl FnOnce() -> Vec<u8>) {
+    pub(crate) fn push(&self, entry: impl FnOnce() -> Vec<u8>) {
         let Backlog { bytes, tally } = &*self.backlog;
         if bytes.load(Relaxed) >= CAPACITY {
             return tally.dropped(1);

@@ -1,6 +1,6 @@
 //! The admin routes that report on the proxy, and the flags that kuma-dp starts it with.
 
-use postern_lab::{Ca, Caller, Proxy, Request, kuma::*};
+use postern_lab::{Ca, Caller, Proxy, Request, eventually, kuma::*};
 use serde_json::{Value, json};
 
 use super::lab;
@@ -203,4 +203,24 @@ async fn the_dump_has_the_configuration_and_no_private_key() {
     let secrets = get_json(&proxy, "/config_dump?resource=static_secrets").await;
     assert_eq!(secrets["configs"][0]["name"], "own");
     assert_eq!(proxy.admin.get("/config_dump?resource=nothing").await.status, 404);
+}
+
+#[tokio::test]
+async fn requests_to_the_admin_port_can_be_logged() {
+    let lab = lab().await;
+    let path = lab.folder().join("admin.log");
+    let file = typed("extensions.access_loggers.file.v3.FileAccessLog", json!({"path": path}));
+    let log = json!({"name": "envoy.access_loggers.file", "typed_config": file});
+    let proxy = lab.start(lab.bootstrap().with(json!({"admin": {"access_log": [log]}}))).await;
+
+    proxy.admin.send(Request::post("/healthcheck/ok?why").header("user-agent", "probe")).await;
+
+    eventually("the line", async || {
+        let lines = std::fs::read_to_string(&path).unwrap_or_default();
+        lines.lines().any(|line| {
+            line.contains(r#"Z] "POST /healthcheck/ok?why HTTP/1.1" 200 - 0 3 "#)
+                && line.ends_with(r#""probe" "-" "service.test" "-""#)
+        })
+    })
+    .await;
 }

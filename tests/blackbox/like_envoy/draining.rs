@@ -98,6 +98,26 @@ async fn a_plain_drain_stops_listening_at_once_and_lets_a_request_finish() {
 }
 
 #[tokio::test]
+async fn an_http2_connection_that_is_shed_finishes_its_streams_first() {
+    let lab = lab().await;
+    let origin = lab.origin().manual_http();
+    let Rig { proxy, inbound, .. } = start(&lab, origin.address, "600").await;
+    let mut client = inbound.http2().client().await;
+    let mut open = Vec::new();
+    for _ in 0..3 {
+        open.push((client.start(Request::get("/")).await, origin.next().await));
+    }
+
+    order(&proxy, "/healthcheck/fail").await;
+
+    for (call, mut exchange) in open {
+        exchange.respond(200, &[], "late");
+        assert_eq!(call.reply().await.text(), "late");
+    }
+    client.closed().await;
+}
+
+#[tokio::test]
 async fn a_drain_under_load_loses_no_request() {
     let lab = lab().await;
     let origin = lab.origin().http();

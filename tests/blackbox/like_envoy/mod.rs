@@ -26,6 +26,7 @@ mod rate_limits;
 mod rbac;
 mod resumption;
 mod routing;
+mod sds;
 mod sni;
 mod stats;
 mod streaming;

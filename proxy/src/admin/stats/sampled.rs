@@ -6,6 +6,7 @@ use postern_xds::Kind;
 
 use crate::{
     admin::{View, certs, life::State},
+    config::ServedSecret,
     observe::{failure_records, stats::Reading},
 };
 
@@ -76,7 +77,7 @@ fn expiries(view: &View) -> impl Iterator<Item = (String, u64)> {
         listener.credentials.iter().filter_map(|credentials| {
             let certificate = credentials.certificate()?;
             let name = match view.overview.identities.get(credentials.identity.as_ref()?) {
-                Some(secret) => secret.replace(':', "_"),
+                Some(key) => ServedSecret::from_key(key).map_or(&**key, |it| it.name).to_owned(),
                 None => format!("unnamed_cert_{}", certificate.serial),
             };
             let scope = format!("listener.{}.ssl.certificate.{name}", listener.stat_name);

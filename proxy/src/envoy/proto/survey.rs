@@ -8,7 +8,7 @@ use super::{
     wire,
 };
 use crate::{
-    config::Name,
+    config::{Name, ServedSecret},
     envoy::{References, path::Path},
 };
 
@@ -41,6 +41,10 @@ impl Survey {
                 if let Some(inner) = Message::named(type_name(url)) {
                     self.message(inner, wire::field(body, 2), depth + 1);
                 }
+            }
+            "envoy.extensions.transport_sockets.tls.v3.SdsSecretConfig" => {
+                self.secret(body);
+                self.fields(message, body, depth);
             }
             _ => self.fields(message, body, depth),
         }
@@ -78,10 +82,22 @@ impl Survey {
         }
     }
 
+    fn secret(&mut self, config: &[u8]) {
+        // sds_config.api_config_source.grpc_services.envoy_grpc.cluster_name
+        let cluster = [2, 2, 4, 1, 1].into_iter().fold(config, wire::field);
+        match (str::from_utf8(wire::field(config, 1)), str::from_utf8(cluster)) {
+            (Ok("") | Err(_), _) => {}
+            (Ok(name), Ok("") | Err(_)) => _ = self.references.secrets.insert(name.into()),
+            (Ok(name), Ok(cluster)) => {
+                self.references.secrets.insert(ServedSecret { name, cluster }.key());
+                self.references.clusters.insert(cluster.into());
+            }
+        }
+    }
+
     fn reference(&mut self, message: &Message, field: &Field, content: &[u8]) {
         let short_name = message.name().rsplit_once('.').map(|(_, short_name)| short_name);
         let names = match (short_name, field.name()) {
-            (Some("SdsSecretConfig"), "name") => &mut self.references.secrets,
             (Some("Rds"), "route_config_name") => &mut self.references.route_tables,
             (Some("TcpProxy" | "RouteAction"), "cluster") | (Some("ClusterWeight"), "name") => {
                 &mut self.references.clusters
