@@ -84,11 +84,11 @@ impl Zone {
             site.plane.apply(resource).await;
         }
         let egress = site.start_egress(1).await;
+        egress.ready().await;
         let address = site.address(100);
         let outbounds = SERVICES.into_iter().zip(FIRST_OUTBOUND_PORT..);
         let resource = resources::sidecar(major, address, outbounds);
         let sidecar = site.start_proxy(&resource, address, &path_from("ENVOY_BIN")).await;
-        egress.ready().await;
         sidecar.ready().await;
         Self { egress, sidecar, origins, services, site }
     }
