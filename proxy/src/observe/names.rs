@@ -103,6 +103,7 @@ group! {
         upstream_cx_tx_bytes_total: Counter,
         upstream_rq_total: Counter,
         upstream_rq_active: Gauge,
+        upstream_rq_active_overflow: Counter,
         statuses: Statuses,
         upstream_rq_pending_total: Counter,
         upstream_rq_pending_active: Gauge,

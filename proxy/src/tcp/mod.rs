@@ -72,8 +72,13 @@ impl Service {
                 call.attempts = attempts.into();
                 call.forward_to(host.address());
             });
+            // To Envoy a relayed connection is also a request.
+            host.stats().upstream_rq_pending_total.inc();
             match host.connect(&[]).await {
-                Ok(connection) => return Ok((host, connection)),
+                Ok(connection) => {
+                    host.stats().upstream_rq_total.inc();
+                    return Ok((host, connection));
+                }
                 Err(failure)
                     if attempts >= self.connect_attempts
                         || failure.cause() == Cause::Overloaded =>

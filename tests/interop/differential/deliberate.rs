@@ -25,6 +25,8 @@ const DELIBERATE: &[Difference] = &[
     ["log RESPONSE_CODE_DETAILS", "rbac_access_denied_matched_policy.*", "rbac_access_denied"],
     // A request that is denied is not routed.
     ["denied: log UPSTREAM_CLUSTER", ANY, "null"],
+    // Kuma's dashboards expect `max_requests` to count here too.
+    [r"stat cluster\.full\.upstream_rq_pending_overflow", ABSENT, "1"],
     // Stats of postern's own.
     [r"stat postern\..*", ABSENT, ANY],
     // Stats that postern does not keep.
@@ -40,14 +42,10 @@ const DELIBERATE: &[Difference] = &[
 
 /// Where postern should do as Envoy does, and does not.
 const SHORTFALLS: &[Difference] = &[
-    // Envoy counts its own 503 and 504 among a cluster's responses.
-    unkept(r"stat cluster\.(dead|drop|empty|full|slow)\.(external\.)?upstream_rq_(5..|completed)"),
-    [r"stat cluster\.ejected\.(external\.)?upstream_rq_(503|5xx|completed)", NUMBER, ANY],
-    // Envoy counts a relayed connection as a request, and a connection's version before it is made.
-    unkept(r"stat cluster\.(db|dead)\.upstream_(rq_total|rq_pending_total|cx_http1_total)"),
-    // Envoy has a counter of its own for `max_requests`, and opens that breaker only when in use.
-    unkept(r"stat cluster\.full\.upstream_rq_active_overflow"),
-    [r"stat cluster\.full\.(upstream_rq_pending_overflow|.*\.rq_open)", ABSENT, "1"],
+    // Envoy counts a connection's version before it is made.
+    unkept(r"stat cluster\.dead\.upstream_cx_http1_total"),
+    // Envoy opens a breaker only when it is in use.
+    [r"stat cluster\.full\..*\.rq_open", ABSENT, "1"],
     // Envoy closes the idle connections of a host that it ejects.
     [r"stat cluster\.ejected\.(upstream_cx_(active|destroy)|.*\.remaining_cx)", ANY, ANY],
     // Envoy keeps the colons in a secret's name here, and counts no update for a static secret.

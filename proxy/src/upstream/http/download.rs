@@ -130,6 +130,8 @@ impl InFlight {
     pub(super) fn new(host: &Arc<Host>, channel: &Channel) -> Result<Self, Failure> {
         let stats = host.stats();
         let permit = host.link.breakers.try_take(Resource::Request).ok_or_else(|| {
+            stats.upstream_rq_active_overflow.inc();
+            // Kuma's dashboards chart only this one, which older Envoys counted here.
             stats.upstream_rq_pending_overflow.inc();
             host.overloaded(Resource::Request, "requests")
         })?;
