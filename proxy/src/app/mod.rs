@@ -164,8 +164,10 @@ async fn configure(
     let ready = || {
         life.become_ready();
         tracing::info!("ready");
-        // Nobody need be reading.
-        let _ = io::Write::write_all(&mut io::stdout(), plan.banner.as_bytes());
+        // An access log may hold the lock on stdout, and nobody need be reading.
+        if !plan.banner.is_empty() {
+            let _ = io::Write::write_all(&mut io::stdout(), plan.banner.as_bytes());
+        }
     };
     match plan.ads {
         Some(ads) => control::follow(control, ads, ready).await.map_err(StartError::Configuration),

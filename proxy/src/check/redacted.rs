@@ -29,7 +29,7 @@ fn visit(node: &mut Node, path: &str, filled: &mut Vec<String>) {
             for (key, value) in entries {
                 let path = child_path(path, &key.text);
                 if let Value::Scalar(scalar) = &mut value.value
-                    && scalar.text.ends_with("_REDACTED")
+                    && (scalar.text.ends_with("_REDACTED") || scalar.text == "[redacted]")
                     && let Some(text) = stand_in(&key.text, filled.len())
                 {
                     scalar.text = text;
@@ -49,6 +49,10 @@ fn stand_in(field: &str, serial: usize) -> Option<String> {
         Some(REDACTED_BYTES.to_owned())
     } else if field == "address" || same_field(field, "address_prefix") {
         Some(Ipv4Addr::from_bits(0xf000_0000 | serial as u32).to_string())
+    } else if field == "text" {
+        Some("00".to_owned())
+    } else if field == "uri" {
+        Some("http://redacted/".to_owned())
     } else {
         None
     }

@@ -68,7 +68,8 @@ impl Exporter {
 
     async fn post(&mut self, entries: &[Vec<u8>]) -> Outcome<()> {
         let host = self.slot.get()?.pick(&Labels::new(), None).await?;
-        self.idle.retain(Connection::is_open);
+        // A connection that alone holds its host leads to one that has left the cluster.
+        self.idle.retain(|idle| idle.is_open() && Arc::strong_count(&idle.host) > 1);
         let mut connection = match self.idle.iter().position(|it| Arc::ptr_eq(&it.host, &host)) {
             Some(index) => self.idle.remove(index),
             None => Connection::open(host, self.config.grpc).await?,

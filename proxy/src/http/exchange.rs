@@ -203,6 +203,10 @@ impl Exchange {
         self.moved.set(Instant::now());
     }
 
+    pub(super) fn is_aborted(&self) -> bool {
+        matches!(*self.stage.borrow(), Stage::Aborted(_))
+    }
+
     pub(super) fn is_uploaded(&self) -> bool {
         self.uploaded.get()
     }

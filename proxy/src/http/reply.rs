@@ -59,7 +59,10 @@ impl Reply {
             Content::Origin { trailers, throttle } => (*trailers, throttle),
         };
         loop {
-            if let Some(throttle) = throttle.as_mut().filter(|throttle| !throttle.held.is_empty()) {
+            if let Some(throttle) = throttle
+                .as_mut()
+                .filter(|throttle| !throttle.held.is_empty() && !ticket.is_aborted())
+            {
                 return throttle.poll_slice(cx).map(|slice| {
                     ticket.moved();
                     Some(Ok(Frame::data(slice)))

@@ -170,9 +170,9 @@ impl Session {
     /// fails if the connection must close now.
     pub(super) fn supervise(&self, cx: &mut Context<'_>) -> Result<bool, Failure> {
         while self.alarm.has_rung(cx) {
-            self.enforce_deadlines(Instant::now())?;
+            self.enforce_deadlines(Instant::now()).inspect_err(|_| self.finish())?;
         }
-        if let drain_by @ Some(_) = self.tether.check(cx)? {
+        if let drain_by @ Some(_) = self.tether.check(cx).inspect_err(|_| self.finish())? {
             self.alarm.ring_by(drain_by);
             self.finish();
         }
@@ -242,7 +242,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.stats.downstream_cx_active.dec();
         self.stats.downstream_cx_destroy.inc();
-        match self.hung_up.get() {
+        // A caller that asks for the close has ended the connection as much as one that hangs up.
+        match self.hung_up.get() || !self.is_finishing() {
             true => self.stats.downstream_cx_destroy_remote.inc(),
             false => self.stats.downstream_cx_destroy_local.inc(),
         }

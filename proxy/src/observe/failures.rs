@@ -2,9 +2,9 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap, HashSet, hash_map::Entry},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt::Display,
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -21,8 +21,10 @@ const IN_ALL: u32 = 200;
 const AFTERLIFE: Duration = Duration::from_secs(600);
 
 /// By service. The names come from configuration, never from a caller, so their number is bounded.
-/// Only a call that has failed takes this lock.
-static RECORDS: LazyLock<Mutex<HashMap<Name, FailureRecord>>> = LazyLock::new(Mutex::default);
+type Records = Mutex<HashMap<Name, FailureRecord>>;
+
+/// Each thread has its own, so that a flood of refusals does not make workers wait for each other.
+static ALL_RECORDS: Mutex<Vec<Arc<Records>>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
 pub(crate) struct FailureRecord {
@@ -33,6 +35,11 @@ pub(crate) struct FailureRecord {
 }
 
 thread_local! {
+    static RECORDS: Arc<Records> = {
+        let records = Arc::<Records>::default();
+        locked(&ALL_RECORDS).push(records.clone());
+        records
+    };
     static BUDGET: RefCell<Budget> = RefCell::new(Budget::new(Instant::now()));
 }
 
@@ -65,33 +72,49 @@ pub(crate) fn log_failure(scope: &Name, caller: &dyn Display, failure: &Failure)
 
 fn record(service: &Name, last: Failure) {
     let (cause, at) = (last.cause().name(), SystemTime::now());
-    match records().entry(service.clone()) {
-        Entry::Occupied(entry) => {
-            let record = entry.into_mut();
-            *record.counts.entry(cause).or_default() += 1;
-            (record.last, record.at) = (last, at);
-        }
-        Entry::Vacant(entry) => {
-            _ = entry.insert(FailureRecord { counts: [(cause, 1)].into(), last, at })
-        }
+    RECORDS.with(|records| {
+        add(&mut locked(records), service, FailureRecord { counts: [(cause, 1)].into(), last, at });
+    });
+}
+
+fn add(records: &mut HashMap<Name, FailureRecord>, service: &Name, more: FailureRecord) {
+    let Some(record) = records.get_mut(service) else {
+        records.insert(service.clone(), more);
+        return;
+    };
+    for (cause, count) in more.counts {
+        *record.counts.entry(cause).or_default() += count;
+    }
+    if more.at >= record.at {
+        (record.last, record.at) = (more.last, more.at);
     }
 }
 
 pub(crate) fn failure_records() -> HashMap<Name, FailureRecord> {
-    records().clone()
+    let mut all = HashMap::new();
+    for records in locked(&ALL_RECORDS).iter() {
+        let records = locked(records).clone();
+        records.into_iter().for_each(|(service, record)| add(&mut all, &service, record));
+    }
+    all
 }
 
 /// Drops the records of services that are long gone. `configured` is called only if need be.
 pub(crate) fn forget_failures(configured: impl FnOnce() -> HashSet<Name>) {
     let is_old = |record: &FailureRecord| record.at.elapsed().is_ok_and(|age| age > AFTERLIFE);
-    if records().values().any(is_old) {
+    let mut gone = failure_records();
+    gone.retain(|_, record| is_old(record));
+    if !gone.is_empty() {
         let configured = configured();
-        records().retain(|name, record| configured.contains(name) || !is_old(record));
+        gone.retain(|name, _| !configured.contains(name));
+        for records in locked(&ALL_RECORDS).iter() {
+            locked(records).retain(|name, _| !gone.contains_key(name));
+        }
     }
 }
 
-fn records() -> MutexGuard<'static, HashMap<Name, FailureRecord>> {
-    RECORDS.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Budget {

@@ -52,9 +52,10 @@ impl Service {
         self.stats.downstream_cx_total.inc();
         let (host, mut origin) = Box::pin(self.connect(destination, record)).await?;
         record.connected();
-        self.relay(&mut caller, &mut origin.io, &host, tether, record)
-            .await
-            .map_err(|failure| host.name_in(failure))
+        let outcome = self.relay(&mut caller, &mut origin.io, &host, tether, record).await;
+        let cause = outcome.as_ref().err().map(Failure::cause);
+        origin.meter.hung_up.set(matches!(cause, None | Some(Cause::OriginReset)));
+        outcome.map_err(|failure| host.name_in(failure))
     }
 
     async fn connect(

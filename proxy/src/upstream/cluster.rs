@@ -62,7 +62,7 @@ pub(crate) struct Cluster {
 }
 
 struct View {
-    roster: Roster,
+    roster: Arc<Roster>,
     answers: Answers,
     freshness: Freshness,
     /// Until when calls wait for the first health checks.
@@ -150,7 +150,7 @@ impl Cluster {
             connect_timeout: config.connect_timeout,
             resolver: resolver.clone(),
             view: ArcSwap::from_pointee(View::new(
-                roster,
+                Arc::new(roster),
                 answers,
                 freshness,
                 config.connect_timeout,
@@ -185,11 +185,11 @@ impl Cluster {
         self.members.balancing.algorithm.hashes()
     }
 
-    /// Without a `hash`, the balancers that go by one pick at random.
     pub(crate) fn stats(&self) -> &ClusterStats {
         &self.stats
     }
 
+    /// Without a `hash`, the balancers that go by one pick at random.
     pub(crate) async fn pick(
         self: &Arc<Self>,
         subset: &Labels,
@@ -230,7 +230,7 @@ impl Cluster {
 
     fn view_of(&self, answers: Answers, freshness: Freshness) -> View {
         let roster = self.members.roster(&answers, &self.view.load().roster.hosts);
-        View::new(roster, answers, freshness, self.connect_timeout)
+        View::new(Arc::new(roster), answers, freshness, self.connect_timeout)
     }
 
     fn publish(&self, view: View) {
@@ -245,7 +245,7 @@ impl View {
     /// Envoy keeps a new cluster out of service until its hosts are checked. Here its calls wait:
     /// briefly if some host is already known to be healthy, and otherwise as long as for a connection.
     fn new(
-        roster: Roster,
+        roster: Arc<Roster>,
         answers: Answers,
         freshness: Freshness,
         connect_timeout: Duration,
@@ -266,7 +266,7 @@ impl View {
     }
 
     fn pick(&self, subset: &Labels, hash: Option<u64>) -> Result<Arc<Host>, Failure> {
-        let Roster { balancer, hosts, dns_failure, .. } = &self.roster;
+        let Roster { balancer, hosts, dns_failure, .. } = &*self.roster;
         let load = |at: usize| hosts.get(at).map_or(0, |host| host.vitals.load());
         let picked = balancer.pick(subset, hash, load).and_then(|at| hosts.get(at));
         picked.cloned().ok_or_else(|| match dns_failure {

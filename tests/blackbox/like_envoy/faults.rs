@@ -112,3 +112,23 @@ async fn a_bandwidth_limit_slows_a_response_and_keeps_it_whole() {
     }
     proxy.expect_stat("http.api.fault.response_rl_injected", 2).await;
 }
+
+#[tokio::test]
+async fn a_slowed_response_still_ends_at_its_streams_deadline() {
+    let lab = lab().await;
+    let origin = lab.origin().mirror();
+    let narrow = fault(
+        json!({"response_rate_limit": {"fixed_limit": {"limit_kbps": 1}, "percentage": {"numerator": 100}}}),
+    );
+    let brief = json!({"common_http_protocol_options": {"max_stream_duration": "1s"}});
+    let (_proxy, caller) = serve(
+        &lab,
+        hcm("api").with(http_filters([narrow])).with(brief),
+        cluster("api", [origin.address]),
+    )
+    .await;
+
+    let reply = caller.http2().try_send(Request::post("/").body(noise(6 << 10, 1))).await;
+
+    assert!(!reply.is_ok_and(|reply| reply.status == 200));
+}

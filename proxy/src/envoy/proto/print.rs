@@ -16,17 +16,22 @@ const REDACTED: &str = "[redacted]";
 const MAX_DEPTH: usize = 100;
 
 /// Fields that hold credentials, though Envoy's API does not mark them as sensitive.
-const CREDENTIALS: [(&str, &str); 6] = [
+const CREDENTIALS: [(&str, &str); 8] = [
     ("CallCredentials", "access_token"),
     ("CallCredentials", "google_refresh_token"),
     ("ServiceAccountJWTAccessCredentials", "json_key"),
     ("GoogleIAMCredentials", "authorization_token"),
     ("AccessTokenCredentials", "token"),
     ("GrpcService", "initial_metadata"),
+    ("HttpService", "request_headers_to_add"),
+    ("TcpHealthCheck", "send"),
 ];
 
 /// A header is taken for a credential if its name holds one of these.
 const SECRET_HEADERS: [&str; 6] = ["auth", "cookie", "key", "password", "secret", "token"];
+
+/// Likewise a map's entry, such as node metadata, if its key ends in one of these.
+const SECRET_METADATA: [&str; 2] = ["password", "token"];
 
 /// `message_name` is a full name or a type URL. Nothing is printed of a type or a field that the
 /// schema lacks, since there is no telling whether it is secret.
@@ -101,8 +106,12 @@ impl Printer {
             let secret = match (short_name, field.name()) {
                 // It is some extension's settings, with none of that extension's markings.
                 ("TypedStruct", "value") => continue,
-                ("HeaderValue", "key") => false,
-                ("HeaderValue", _) if is_secret_header(wire::field(body, 1)) => true,
+                ("HeaderValue", "key")
+                | ("HeaderMatcher", "name" | "invert_match" | "present_match") => false,
+                ("HeaderValue" | "HeaderMatcher", _) if is_secret_header(wire::field(body, 1)) => {
+                    true
+                }
+                ("HttpUri", "uri") if content.iter().any(|byte| b"@?".contains(byte)) => true,
                 name => self.secret || field.sensitive || CREDENTIALS.contains(&name),
             };
             let printer = Self { secret, ..self };
@@ -139,7 +148,9 @@ impl Printer {
             Value::String(key) => key,
             other => other.to_string(),
         };
-        Some((key, read(self, value)?))
+        let is_credential = |suffix| key.to_ascii_lowercase().ends_with(suffix);
+        let secret = self.secret || SECRET_METADATA.into_iter().any(is_credential);
+        Some((key, read(Self { secret, ..self }, value)?))
     }
 
     /// One occurrence of a repeated field, which may pack many numbers.

@@ -64,9 +64,12 @@ pub(super) fn at(cx: &mut Report, cluster: Name, authority: &str, path: &str) ->
     let host =
         cluster.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "_");
     let authority = if authority.is_empty() { &host } else { authority };
+    if authority.contains('@') {
+        return cx.unsupported("a user or password in the URL is not supported; use a header");
+    }
     let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));
     let (Ok(authority), Ok(path)) = (authority.parse(), path.parse::<PathAndQuery>()) else {
-        return cx.unsupported(format!("{authority:?} and {path:?} do not make a URL"));
+        return cx.unsupported("the host and path do not make a URL");
     };
     let headers = HeaderMap::new();
     Some(Collector { cluster, grpc: false, authority, path, headers, timeout: TIMEOUT })

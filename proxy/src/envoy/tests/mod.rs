@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod cluster;
+mod dump;
 mod encode;
 mod http;
 mod listener;

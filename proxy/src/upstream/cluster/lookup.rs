@@ -1,7 +1,8 @@
 //! Looks a cluster's names up when a call or a health check needs them, and never while idle.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
+    net::SocketAddr,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
@@ -11,6 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Cluster, PATIENCE, View};
 use crate::{
+    dns::{Answer, Target},
     net::{Cause, Failure},
     upstream::members::Answers,
 };
@@ -99,7 +101,7 @@ impl Cluster {
         }
 
         let expiry = answers.values().map(|answer| answer.expires).min();
-        let view = self.view_of(answers, expiry.map_or(Freshness::Current, Freshness::Until));
+        let view = self.view_after(answers, expiry.map_or(Freshness::Current, Freshness::Until));
         match view.roster.dns_failure {
             Some(_) => self.stats.update_failure.inc(),
             None => self.stats.update_success.inc(),
@@ -110,10 +112,35 @@ impl Cluster {
     }
 
     fn publish_meanwhile(&self, answers: &Answers) {
-        let view = self.view_of(answers.clone(), Freshness::Current);
+        let view = self.view_after(answers.clone(), Freshness::Current);
         if !view.roster.hosts.is_empty() {
             self.publish(view);
             self.refreshed.notify_waiters();
         }
     }
+
+    /// Most lookups change nothing, and a hashing balancer's table is costly to build.
+    fn view_after(&self, answers: Answers, freshness: Freshness) -> View {
+        let old = self.view.load();
+        let is_unchanged = |(name, new): (_, &Answer<Target>)| {
+            old.answers
+                .get(name)
+                .is_some_and(|was| places(was).is_some() && places(was) == places(new))
+        };
+        match !old.roster.is_outdated() && answers.iter().all(is_unchanged) {
+            true => View::new(old.roster.clone(), answers, freshness, self.connect_timeout),
+            false => self.view_of(answers, freshness),
+        }
+    }
+}
+
+/// What an answer says, whatever order the resolver gave it in.
+fn places(answer: &Answer<Target>) -> Option<BTreeSet<(&str, SocketAddr, u16, u16)>> {
+    let places = answer.found.as_ref().ok()?.iter().flat_map(|target| {
+        target
+            .addresses
+            .iter()
+            .map(|address| (&*target.name, *address, target.priority, target.weight))
+    });
+    Some(places.collect())
 }

@@ -3,6 +3,7 @@
 use std::{
     fs::OpenOptions,
     io::Write,
+    os::unix::fs::OpenOptionsExt,
     path::PathBuf,
     sync::{
         LazyLock,
@@ -28,12 +29,15 @@ use crate::{
 /// Events that may wait for a slow file. Later ones are dropped.
 const BACKLOG: usize = 1024;
 
-/// A thread of its own writes, since a file may be a pipe that nobody reads.
+/// A thread of its own writes, since a file may be slow.
 static WRITER: LazyLock<SyncSender<(PathBuf, String)>> = LazyLock::new(|| {
     let (sender, lines) = sync_channel::<(PathBuf, String)>(BACKLOG);
     let write_all = move || {
         for (path, line) in lines {
-            let file = OpenOptions::new().create(true).append(true).open(&path);
+            // A pipe that nobody reads must not hold up the events of other clusters.
+            let no_wait = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
+            let file =
+                OpenOptions::new().create(true).append(true).custom_flags(no_wait).open(&path);
             if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
                 tracing::warn!(?path, %error, "cannot write a health check event");
             }
