@@ -103,6 +103,8 @@ fn host(cx: &mut Report, mut pb: pb::Endpoint, hosts: Hosts) -> Option<(Location
     let hostname = cx.optional("hostname", text(&mut pb.hostname), |cx, name| {
         value::header_value(cx, name.clone()).map(|_| name)
     });
+    // Envoy's dumps give every endpoint an empty one.
+    pb.health_check_config.take_if(|config| *config == Default::default());
     let tuning = &["health_check_config", "additional_addresses", "observability_name"];
     cx.finish_but(&pb, Harmless::tuning(tuning));
     // In a DNS cluster, Envoy takes even an IP address for the endpoint's name.

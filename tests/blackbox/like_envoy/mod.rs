@@ -15,6 +15,7 @@ mod hds;
 mod health_checks;
 mod limits;
 mod messages;
+mod metrics_listener;
 mod mtls;
 mod origination;
 mod outliers;

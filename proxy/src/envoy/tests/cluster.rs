@@ -209,7 +209,7 @@ fn an_assignment_carries_health_weights_and_both_kinds_of_label() {
     let assignment = envoy::assignment(&encoded(
         "{cluster_name: pods, policy: {overprovisioning_factor: 200}, endpoints: {
             locality: {zone: east}, load_balancing_weight: 0, lb_endpoints: {
-              endpoint: {address: {pipe: {path: /run/a}}}, health_status: DRAINING,
+              endpoint: {address: {pipe: {path: /run/a}}, health_check_config: {}}, health_status: DRAINING,
               load_balancing_weight: 4,
               metadata: {filter_metadata: {envoy.lb: {a: x}, envoy.transport_socket_match: {b: y}}}}}}",
         "envoy.config.endpoint.v3.ClusterLoadAssignment",
