@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{Sender, Session, wire::Framer};
 use crate::{
-    net::{Duplex, SPLICE_FROM},
+    net::{CloseNotify, Duplex, SPLICE_FROM},
     tls::Stream,
 };
 
@@ -111,6 +111,10 @@ impl Duplex for Tap<'_> {
 
     fn skip(&mut self, length: usize) {
         self.framer.skip(length);
+    }
+
+    fn close_notify(&mut self) -> Option<&mut CloseNotify> {
+        self.stream.close_notify()
     }
 }
 

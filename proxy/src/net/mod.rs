@@ -2,6 +2,7 @@
 
 mod alarm;
 mod bind;
+mod close_notify;
 mod coalesce;
 mod dial;
 mod failure;
@@ -20,6 +21,7 @@ mod tether;
 pub(crate) use self::{
     alarm::Alarm,
     bind::{Acceptor, Bound, bind_udp},
+    close_notify::CloseNotify,
     coalesce::Coalesced,
     dial::{dial, dial_from, is_local},
     failure::{Cause, Failure},

@@ -16,7 +16,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::pipe::Pipe;
+use super::{CloseNotify, pipe::Pipe};
 
 /// Large enough to spread a system call over many TLS records, small enough to stay in cache.
 const BUFFER: usize = 256 * 1024;
@@ -42,6 +42,9 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin {
 
     /// Is told of the bytes that were.
     fn skip(&mut self, _length: usize) {}
+
+    /// Of its innermost TLS session, if it has one.
+    fn close_notify(&mut self) -> Option<&mut CloseNotify>;
 }
 
 #[derive(Default)]
@@ -149,10 +152,13 @@ impl Direction {
         }
         SCRATCH.with_borrow_mut(|scratch| {
             let mut read = ReadBuf::new(scratch);
-            ready!(Pin::new(source).poll_read(cx, &mut read))?;
+            ready!(Pin::new(&mut *source).poll_read(cx, &mut read))?;
             let mut data = read.filled();
             self.bulk = data.len() >= SPLICE_FROM;
             if data.is_empty() {
+                if let Some((theirs, ours)) = source.close_notify().zip(sink.close_notify()) {
+                    ours.withheld = theirs.missed;
+                }
                 self.state = State::ShuttingDown;
                 return Poll::Ready(Ok(Ok(())));
             }

@@ -14,7 +14,7 @@ use tokio::{
     net::{TcpStream, UnixStream},
 };
 
-use super::{Duplex, own_dials::OwnDial};
+use super::{CloseNotify, Duplex, own_dials::OwnDial};
 use crate::config::Keepalive;
 
 pub(crate) struct Socket {
@@ -36,6 +36,9 @@ pub(crate) trait Layer: AsyncRead + AsyncWrite + Send + Sync + Unpin {
 
     /// See [`Socket::try_write`].
     fn try_write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// See [`Duplex::close_notify`].
+    fn close_notify(&mut self) -> Option<&mut CloseNotify>;
 }
 
 macro_rules! either {
@@ -169,6 +172,11 @@ impl Duplex for Socket {
             Io::Tcp(stream) if self.unread.is_empty() => Some(stream),
             _ => None,
         }
+    }
+
+    fn close_notify(&mut self) -> Option<&mut CloseNotify> {
+        let Io::Layered(layer) = &mut self.io else { return None };
+        layer.close_notify()
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Stream;
-use crate::net::{Layer, Socket};
+use crate::net::{CloseNotify, Duplex, Layer, Socket};
 
 pub(super) struct Carrier {
     stream: Stream,
@@ -31,6 +31,10 @@ impl Layer for Carrier {
     /// Only alerts are sent so, and they can go with the next write.
     fn try_write(&mut self, _: &[IoSlice<'_>]) -> io::Result<usize> {
         Err(io::ErrorKind::WouldBlock.into())
+    }
+
+    fn close_notify(&mut self) -> Option<&mut CloseNotify> {
+        self.stream.close_notify()
     }
 }
 

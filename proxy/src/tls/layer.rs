@@ -12,31 +12,38 @@ use std::{
 use rustls::Connection;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::net::{Layer, Socket};
+use super::records::Records;
+use crate::net::{CloseNotify, Layer, Socket};
 
 pub(super) struct TlsLayer {
     socket: Socket,
     connection: Connection,
     /// How many bytes were encrypted for a write that is not done.
     taken: usize,
+    records: Records,
+    close_notify: CloseNotify,
 }
 
 impl TlsLayer {
     pub(super) fn new(socket: Socket, connection: Connection) -> Self {
-        Self { socket, connection, taken: 0 }
+        let (records, close_notify) = Default::default();
+        Self { socket, connection, taken: 0, records, close_notify }
     }
 
     /// With no `cx`, nothing is woken when there is room.
     fn write(&mut self, cx: Option<&mut Context<'_>>, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         if self.taken == 0 {
             self.taken = self.connection.writer().write_vectored(parts)?;
+        } else if parts.iter().map(|part| part.len()).sum::<usize>() < self.taken {
+            // To report more than was offered would make the writer panic.
+            return Err(io::Error::other("an earlier write was given up half way"));
         }
         self.send(cx)?;
         Ok(std::mem::take(&mut self.taken))
     }
 
     fn send(&mut self, cx: Option<&mut Context<'_>>) -> io::Result<()> {
-        let mut wire = Wire { socket: &mut self.socket, cx };
+        let mut wire = Outflow { socket: &mut self.socket, cx };
         while self.connection.wants_write() {
             if self.connection.write_tls(&mut wire)? == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
@@ -56,11 +63,13 @@ impl TlsLayer {
                     return Ok(());
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                // As from an origin, a close without `close_notify` is an ordinary end.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return self.records.closed(&mut self.close_notify);
+                }
                 Err(error) => return Err(error),
             }
-            self.connection.read_tls(&mut Wire { socket: &mut self.socket, cx: Some(&mut *cx) })?;
+            let (socket, records) = (&mut self.socket, &mut self.records);
+            self.connection.read_tls(&mut Inflow { socket, records, cx: &mut *cx })?;
             self.connection.process_new_packets().map_err(io::Error::other)?;
         }
     }
@@ -73,6 +82,10 @@ impl Layer for TlsLayer {
 
     fn try_write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         self.write(None, parts)
+    }
+
+    fn close_notify(&mut self) -> Option<&mut CloseNotify> {
+        Some(&mut self.close_notify)
     }
 }
 
@@ -108,28 +121,37 @@ impl AsyncWrite for TlsLayer {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.connection.send_close_notify();
+        if !self.close_notify.withheld {
+            self.connection.send_close_notify();
+        }
         ready!(polled(self.send(Some(cx))))?;
         Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }
 
-/// The socket as rustls wants it, which says `WouldBlock` for `Pending`.
-struct Wire<'a, 'c> {
+/// The socket as rustls reads it, which says `WouldBlock` for `Pending`.
+struct Inflow<'a, 'c> {
     socket: &'a mut Socket,
-    cx: Option<&'a mut Context<'c>>,
+    records: &'a mut Records,
+    cx: &'a mut Context<'c>,
 }
 
-impl Read for Wire<'_, '_> {
+impl Read for Inflow<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (mut buffer, cx) = (ReadBuf::new(buffer), self.cx.as_deref_mut());
-        let cx = cx.ok_or(io::ErrorKind::WouldBlock)?;
-        blocking(Pin::new(&mut *self.socket).poll_read(cx, &mut buffer))?;
+        let mut buffer = ReadBuf::new(buffer);
+        blocking(Pin::new(&mut *self.socket).poll_read(self.cx, &mut buffer))?;
+        self.records.follow(buffer.filled());
         Ok(buffer.filled().len())
     }
 }
 
-impl Write for Wire<'_, '_> {
+/// Likewise, as rustls writes it.
+struct Outflow<'a, 'c> {
+    socket: &'a mut Socket,
+    cx: Option<&'a mut Context<'c>>,
+}
+
+impl Write for Outflow<'_, '_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.write_vectored(&[IoSlice::new(data)])
     }

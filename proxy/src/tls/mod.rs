@@ -11,6 +11,7 @@ mod material;
 mod peer;
 mod pem;
 mod provider;
+mod records;
 mod server;
 mod stream;
 mod trust;

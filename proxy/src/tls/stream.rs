@@ -16,8 +16,8 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::verifier::Renegotiation;
-use crate::net::{Duplex, Socket};
+use super::{records::Records, verifier::Renegotiation};
+use crate::net::{CloseNotify, Duplex, Socket};
 
 /// The most that one system call moves, and so the most that waits for a slow peer.
 const BATCH: usize = 256 * 1024;
@@ -42,6 +42,8 @@ struct Session {
     error: Option<io::Error>,
     /// The origin asked to renegotiate, and has sent no data since. If it gives up now, that is why.
     declined_renegotiation: bool,
+    records: Records,
+    close_notify: CloseNotify,
 }
 
 impl Stream {
@@ -51,8 +53,14 @@ impl Stream {
 
     pub(super) fn secured(socket: Socket, mut connection: Connection) -> Self {
         connection.set_buffer_limit(Some(BATCH));
-        let session =
-            Session { connection, unread: Vec::new(), error: None, declined_renegotiation: false };
+        let session = Session {
+            connection,
+            unread: Vec::new(),
+            error: None,
+            declined_renegotiation: false,
+            records: Records::default(),
+            close_notify: CloseNotify::default(),
+        };
         Self { socket, session: Some(Box::new(session)) }
     }
 
@@ -119,12 +127,14 @@ impl Session {
                 ready!(Pin::new(&mut *socket).poll_read(cx, &mut read))?;
                 let mut ciphertext = read.filled();
                 self.error = self.decrypt(&mut ciphertext, buf).err();
+                let taken = read.filled().len() - ciphertext.len();
+                self.records.follow(read.filled().get(..taken).unwrap_or_default());
                 socket.unread(ciphertext.to_vec());
                 Poll::Ready(Ok(read.filled().is_empty()))
             }))?;
-            // So many peers close without `close_notify` that, as in Envoy, it is an ordinary end.
             if closed {
-                return Poll::Ready(self.end(Ok(())));
+                let outcome = self.records.closed(&mut self.close_notify);
+                return Poll::Ready(self.end(outcome));
             }
             if self.connection.wants_write() {
                 // An alert, which has no writer to wait for. Failing to send it changes nothing.
@@ -215,6 +225,13 @@ impl Duplex for Stream {
     fn bare(&self) -> Option<&TcpStream> {
         self.socket.bare().filter(|_| self.session.is_none())
     }
+
+    fn close_notify(&mut self) -> Option<&mut CloseNotify> {
+        match &mut self.session {
+            Some(session) => Some(&mut session.close_notify),
+            None => self.socket.close_notify(),
+        }
+    }
 }
 
 impl AsyncRead for Stream {
@@ -267,7 +284,9 @@ impl AsyncWrite for Stream {
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { socket, session } = self.get_mut();
         if let Some(session) = session {
-            session.connection.send_close_notify();
+            if !session.close_notify.withheld {
+                session.connection.send_close_notify();
+            }
             ready!(session.poll_send(socket, cx))?;
         }
         Pin::new(socket).poll_shutdown(cx)

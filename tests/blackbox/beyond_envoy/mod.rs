@@ -41,6 +41,7 @@ mod starttls;
 mod status;
 mod stopping;
 mod strangers;
+mod truncation;
 mod tuning;
 mod tunnels;
 mod users;

@@ -123,7 +123,7 @@ impl Caller {
         Client::new(self.secure(wire).await.expect("a handshake"), self.http).await.unwrap()
     }
 
-    async fn secure(&self, socket: impl Transport + 'static) -> io::Result<Wire> {
+    pub(crate) async fn secure(&self, socket: impl Transport + 'static) -> io::Result<Wire> {
         let Some(name) = self.server_name.clone() else { return Ok(Wire::new(socket, None)) };
 
         let mut config = self.tls.client();

@@ -45,6 +45,7 @@ mod lab;
 mod lookup;
 mod message;
 mod namespaces;
+mod nested;
 mod origin;
 mod pki;
 mod program;

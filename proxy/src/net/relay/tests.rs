@@ -12,6 +12,10 @@ impl Duplex for DuplexStream {
     fn bare(&self) -> Option<&TcpStream> {
         None
     }
+
+    fn close_notify(&mut self) -> Option<&mut CloseNotify> {
+        None
+    }
 }
 
 fn noise(seed: u64, len: usize) -> Vec<u8> {
