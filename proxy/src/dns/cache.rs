@@ -4,10 +4,11 @@ use std::{
     collections::HashMap,
     mem,
     net::SocketAddr,
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use hickory_resolver::proto::rr::{RData, RecordType};
+use rustix::process::{Resource, getrlimit};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
@@ -20,12 +21,21 @@ use crate::{
     net::{Cause, Failure},
 };
 
-/// Each query in flight has a socket. This many carry tens of thousands of names a second.
+/// This many carry tens of thousands of names a second.
 const QUERIES_AT_ONCE: usize = 256;
 
+/// While no answer comes, hickory asks two servers three times each, from a new socket each time.
+const SOCKETS_OF_A_QUERY: u64 = 6;
+
+const DECLARED_ANSWERS: usize = 65_536;
+const CALLED_ANSWERS: usize = 8192;
+
+/// In flight or waiting to be.
+const CALLED_QUERIES: usize = 1024;
+
 pub(super) struct Cache {
-    /// Made on first use, so a proxy that dials only addresses needs no `resolv.conf`.
-    pub client: LazyLock<Client, Box<dyn FnOnce() -> Client + Send>>,
+    servers: Vec<SocketAddr>,
+    client: OnceLock<Arc<Client>>,
     declared: Share,
     /// Apart, so that no flood of names from callers can evict or delay a declared one.
     called: Share,
@@ -47,12 +57,23 @@ struct Slot {
 
 impl Cache {
     pub(super) fn new(servers: &[SocketAddr]) -> Self {
-        let servers = servers.to_vec();
+        let at_once = called_at_once(getrlimit(Resource::Nofile).current);
         Self {
-            client: LazyLock::new(Box::new(move || Client::new(&servers))),
-            declared: Share::new(65_536, Semaphore::MAX_PERMITS),
-            called: Share::new(8192, 4 * QUERIES_AT_ONCE),
+            servers: servers.to_vec(),
+            client: OnceLock::new(),
+            declared: Share::new(DECLARED_ANSWERS, Semaphore::MAX_PERMITS, QUERIES_AT_ONCE),
+            called: Share::new(CALLED_ANSWERS, CALLED_QUERIES, at_once),
         }
+    }
+
+    /// Made on first use, so a proxy that dials only addresses needs no `resolv.conf`. It is made
+    /// again until its files have been read, which fails while descriptors are short.
+    pub(super) fn client(&self) -> Result<Arc<Client>, Failure> {
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = Arc::new(Client::new(&self.servers)?);
+        Ok(if client.has_servers() { self.client.get_or_init(|| client).clone() } else { client })
     }
 
     /// `name` is in full, in lower case, and has no final dot.
@@ -70,7 +91,10 @@ impl Cache {
         // In a task of its own, so that a reply that comes too late for this caller serves the next.
         let (cache, name, own_options) = (self.clone(), name.to_owned(), options.clone());
         let asking = tokio::spawn(async move {
-            let reply = cache.share(&own_options).query(&cache.client, &name, kind).await;
+            let reply = match cache.client() {
+                Ok(client) => cache.share(&own_options).query(&client, &name, kind).await,
+                Err(failure) => Reply::NoVerdict(failure),
+            };
             let mut entry = lock(&slot.entry);
             let previous = entry.take();
             let answer = entry.insert(Entry::after(previous, reply)).answer(&own_options);
@@ -98,12 +122,20 @@ impl Cache {
     }
 }
 
+/// So that callers' names that get no answer cost at most a sixteenth of the descriptors. Declared
+/// names are not held to this, or a few dead ones would stall the rest.
+fn called_at_once(descriptors: Option<u64>) -> usize {
+    let affordable = descriptors.unwrap_or(u64::MAX) / 16 / SOCKETS_OF_A_QUERY;
+    // Both families of a name are asked for together.
+    usize::try_from(affordable).unwrap_or(usize::MAX).clamp(2, QUERIES_AT_ONCE)
+}
+
 impl Share {
-    fn new(entries: usize, queries: usize) -> Self {
+    fn new(entries: usize, queries: usize, at_once: usize) -> Self {
         Self {
             slots: Mutex::new(Table { limit: entries, ..Table::default() }),
             admitted: Semaphore::new(queries),
-            in_flight: Semaphore::new(QUERIES_AT_ONCE),
+            in_flight: Semaphore::new(at_once),
         }
     }
 
@@ -154,7 +186,51 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
+    use postern_lab::{Lab, Program, eventually};
+
     use super::*;
+
+    #[test]
+    fn fewer_descriptors_allow_fewer_queries() {
+        let limits = [None, Some(24_576), Some(24_575), Some(1024), Some(64)];
+        assert_eq!(limits.map(called_at_once), [256, 256, 255, 10, 2]);
+    }
+
+    #[test]
+    fn each_share_keeps_answers_up_to_its_limit_and_no_more() {
+        let cache = Cache::new(&[]);
+        for (share, limit) in [(&cache.declared, 65_536), (&cache.called, 8192)] {
+            let mut table = lock(&share.slots);
+            let mut slot = |index: usize| table.slot((index.to_string(), RecordType::A));
+            let first = Arc::downgrade(&slot(0));
+            (1..limit).for_each(|index| _ = slot(index));
+            assert_eq!(first.strong_count(), 1);
+            slot(limit);
+            assert_eq!(first.strong_count(), 0);
+        }
+    }
+
+    #[tokio::test]
+    async fn queries_past_those_in_flight_wait_and_those_past_the_waiting_are_refused() {
+        let lab = Lab::new(Program::postern("unused")).await;
+        let (share, client) = (Share::new(8, 3, 2), Client::new(&[lab.dns.address]).unwrap());
+        let names = ["a.test", "b.test", "c.test", "d.test"];
+        for name in names {
+            lab.dns.host(name, [lab.ip(1)]);
+            lab.dns.hold_ipv4(name);
+        }
+        let queries = names.map(|name| share.query(&client, name, RecordType::A));
+
+        let (replies, ()) = tokio::join!(futures_util::future::join_all(queries), async {
+            let asked = || names.map(|name| lab.dns.queries(name) > 0);
+            eventually("two queries", async || asked()[..2] == [true; 2]).await;
+            assert_eq!(asked()[2..], [false; 2]);
+            lab.dns.release();
+        });
+
+        assert!(replies[..3].iter().all(|reply| matches!(reply, Reply::Records(..))));
+        assert!(matches!(&replies[3], Reply::NoVerdict(why) if why.cause() == Cause::Overloaded));
+    }
 
     #[test]
     fn a_flood_of_names_evicts_only_those_that_are_not_in_use() {

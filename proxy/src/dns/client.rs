@@ -1,32 +1,29 @@
 //! Asks the resolver, and knows what `/etc/hosts` and the search domains make of a name.
 
-use std::{fmt::Display, net::SocketAddr, time::Duration};
+use std::{fmt::Display, io, net::SocketAddr, time::Duration};
 
 use hickory_resolver::{
-    Hosts, TokioResolver,
-    config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts},
-    net::{DnsError, NetError, runtime::TokioRuntimeProvider},
+    Hosts,
+    config::{ResolveHosts, ResolverConfig},
+    net::{DnsError, NetError},
     proto::{
         op::Query,
         rr::{Name, RData, Record, RecordType},
     },
-    system_conf::read_system_conf,
 };
 
+use super::servers::{Servers, settings};
 use crate::{
     config::DnsOptions,
     net::{Cause, Failure},
 };
-
-/// For servers given by address. With it, both tries fit in the usual connect timeout of 5 s.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// With one dot, a name is often Kubernetes' `service.namespace`, and a namespace such as `dev` is
 /// also a top-level domain, which must not get to answer first.
 const DOTS_OF_A_FULL_NAME: usize = 2;
 
 pub(super) struct Client {
-    resolver: Result<TokioResolver, NetError>,
+    resolver: Result<Servers, NetError>,
     hosts: Hosts,
     search: Search,
 }
@@ -41,16 +38,29 @@ pub(super) enum Reply {
 
 impl Client {
     /// With no `servers`, those of `resolv.conf` are used, and its search domains.
-    pub(super) fn new(servers: &[SocketAddr]) -> Self {
+    pub(super) fn new(servers: &[SocketAddr]) -> Result<Self, Failure> {
+        // Going on without it would send the names that it pins to DNS. These errors will not pass.
+        let hosts = Hosts::from_system().or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound
+            | io::ErrorKind::PermissionDenied
+            | io::ErrorKind::IsADirectory
+            | io::ErrorKind::InvalidData => Ok(Hosts::default()),
+            _ => Err(Failure::new(Cause::DnsError, format!("cannot read /etc/hosts: {error}"))),
+        })?;
         let settings = settings(servers);
         let search = settings.as_ref().map(|(config, options)| Search::new(config, options.ndots));
         let search = search.unwrap_or_default();
         let resolver = settings.and_then(|(config, mut options)| {
             // hickory would look there only for the first search domain's form of a name.
             options.use_hosts_file = ResolveHosts::Never;
-            build((config, options))
+            Servers::new((config, options))
         });
-        Self { resolver, hosts: Hosts::from_system().unwrap_or_default(), search }
+        Ok(Self { resolver, hosts, search })
+    }
+
+    /// If not, it still knows what `/etc/hosts` has.
+    pub(super) fn has_servers(&self) -> bool {
+        self.resolver.is_ok()
     }
 
     /// What `/etc/hosts` has.
@@ -110,35 +120,6 @@ impl Client {
 /// Given as text, hickory would take it for IDNA, and refuse an underscore inside a label.
 fn absolute(name: &str) -> Result<Name, NetError> {
     Ok(Name::from_ascii(format!("{name}."))?)
-}
-
-/// A resolver with no cache, for passing on the queries of others.
-pub(crate) fn client(servers: &[SocketAddr]) -> Result<TokioResolver, NetError> {
-    build(settings(servers)?)
-}
-
-type Settings = (ResolverConfig, ResolverOpts);
-
-fn build((config, mut options): Settings) -> Result<TokioResolver, NetError> {
-    // A cluster may refresh sooner than its TTL, which hickory's own cache would prevent.
-    options.cache_size = 0;
-    options.preserve_intermediates = true;
-    let provider = TokioRuntimeProvider::default();
-    TokioResolver::builder_with_config(config, provider).with_options(options).build()
-}
-
-fn settings(servers: &[SocketAddr]) -> Result<Settings, NetError> {
-    if servers.is_empty() {
-        return read_system_conf();
-    }
-    let servers = servers.iter().map(|address| {
-        let mut server = NameServerConfig::udp_and_tcp(address.ip());
-        server.connections.iter_mut().for_each(|connection| connection.port = address.port());
-        server
-    });
-    let mut options = ResolverOpts::default();
-    (options.timeout, options.attempts) = (QUERY_TIMEOUT, 1);
-    Ok((ResolverConfig::from_name_servers(servers.collect()), options))
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ mod answer;
 mod cache;
 mod client;
 mod entry;
+mod servers;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -27,12 +28,12 @@ use tokio::{
 
 pub(crate) use self::{
     answer::{Answer, Standing},
-    client::client,
+    servers::Servers,
     trace::Record,
 };
 use self::{
     cache::Cache,
-    client::Reply,
+    client::{Client, Reply},
     entry::{Entry, LONGEST_TTL, RETRY_AFTER},
 };
 use crate::{
@@ -119,9 +120,12 @@ impl Resolver {
 
     async fn host(&self, name: &str, port: u16, options: &DnsOptions) -> Answer<Target> {
         let wanted = Wanted::of(options.family);
-        let records = match self.listed(name, wanted) {
-            Some(listed) => Entry::after(None, Reply::Records(listed, LONGEST_TTL)).answer(options),
-            None => self.search(name, wanted, options).await,
+        let records = match self.cache.client().map(|client| listed(&client, name, wanted)) {
+            Ok(Some(listed)) => {
+                Entry::after(None, Reply::Records(listed, LONGEST_TTL)).answer(options)
+            }
+            Ok(None) => self.search(name, wanted, options).await,
+            Err(failure) => Entry::after(None, Reply::NoVerdict(failure)).answer(options),
         };
         records.with(records.found.clone().map(|records| {
             let ips = records.iter().filter_map(RData::ip_addr);
@@ -131,20 +135,13 @@ impl Resolver {
         }))
     }
 
-    /// If `/etc/hosts` has a name, DNS adds nothing to it, not even the other family.
-    fn listed(&self, name: &str, wanted: Wanted) -> Option<Vec<RData>> {
-        let lists = wanted.kinds().into_iter().map(|kind| self.cache.client.listed(name, kind));
-        let mut lists = lists.filter(|list| !list.is_empty());
-        match wanted {
-            Wanted::BothFamilies => lists.reduce(|first, second| [first, second].concat()),
-            _ => lists.next(),
-        }
-    }
-
     /// Tries each search domain until one has the name. A resolver's failure ends the search, since
     /// going on could find another host than the one that was meant.
     async fn search(&self, name: &str, wanted: Wanted, options: &DnsOptions) -> Answer<RData> {
-        let candidates = self.cache.client.candidates(name, options);
+        let candidates = match self.cache.client() {
+            Ok(client) => client.candidates(name, options),
+            Err(failure) => return Entry::after(None, Reply::NoVerdict(failure)).answer(options),
+        };
         if let Some(known) = self.last_found(&candidates, wanted, options) {
             let answer = self.records(known, wanted, options).await;
             if !answer.is_withdrawn() {
@@ -205,6 +202,16 @@ impl Resolver {
             }
         };
         if kind == A { first.merge(second) } else { second.merge(first) }
+    }
+}
+
+/// If `/etc/hosts` has a name, DNS adds nothing to it, not even the other family.
+fn listed(client: &Client, name: &str, wanted: Wanted) -> Option<Vec<RData>> {
+    let lists = wanted.kinds().into_iter().map(|kind| client.listed(name, kind));
+    let mut lists = lists.filter(|list| !list.is_empty());
+    match wanted {
+        Wanted::BothFamilies => lists.reduce(|first, second| [first, second].concat()),
+        _ => lists.next(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The resolver under a flood of names.
+//! The resolver under a flood of names, and with a bad server.
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use postern_lab::{Lab, Program, eventually};
@@ -26,4 +26,32 @@ async fn a_flood_of_callers_names_is_refused_and_leaves_declared_names_alone() {
     assert!(resolver.resolve("pay.test", 80, &declared).await.found.is_ok());
     let unasked = names.iter().take(1024).filter(|name| lab.dns.queries(name) == 0);
     assert!(unasked.count() > 0, "the declared name waited for the whole flood");
+}
+
+#[tokio::test]
+async fn a_server_that_refuses_does_not_defeat_one_that_answers() {
+    let lab = Lab::new(Program::postern("unused")).await;
+    let refuser = tokio::net::UdpSocket::bind(lab.address()).await.unwrap();
+    let servers = Servers::at(&[refuser.local_addr().unwrap(), lab.dns.address]).unwrap();
+    lab.dns.host("pay.test", [lab.ip(1)]);
+    lab.dns.hold_ipv4("pay.test");
+    let refuse = async {
+        let mut packet = [0; 512];
+        // The sound server is the slower one for both of hickory's tries.
+        for count in 1.. {
+            let (length, client) = refuser.recv_from(&mut packet).await.unwrap();
+            (packet[2], packet[3]) = (packet[2] | 0x80, 5);
+            refuser.send_to(&packet[..length], client).await.unwrap();
+            if count == 3 {
+                lab.dns.release();
+            }
+        }
+    };
+
+    tokio::select! {
+        found = servers.lookup("pay.test.".parse().unwrap(), A) => {
+            assert_eq!(found.unwrap().answers()[0].data.ip_addr(), Some(lab.ip(1).into()));
+        }
+        () = refuse => {}
+    }
 }

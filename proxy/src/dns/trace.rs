@@ -6,7 +6,7 @@ use hickory_resolver::proto::rr::{
     RecordType::{self, CNAME, SRV},
 };
 
-use super::{Resolver, Wanted};
+use super::{Resolver, Wanted, listed};
 use crate::config::{DnsOptions, srv_domain};
 
 /// The targets of an SRV record whose own records are shown.
@@ -41,7 +41,8 @@ impl Resolver {
 
     async fn trace_host(&self, name: &str, options: &DnsOptions) -> Vec<Record> {
         let wanted = Wanted::of(options.family);
-        let Some(listed) = self.listed(name, wanted) else {
+        let Ok(client) = self.cache.client() else { return Vec::new() };
+        let Some(listed) = listed(&client, name, wanted) else {
             let records = self.trace_search(name, &wanted.kinds(), options).await;
             return distinct(records.iter().map(Record::from));
         };
@@ -54,7 +55,7 @@ impl Resolver {
         kinds: &[RecordType],
         options: &DnsOptions,
     ) -> Vec<rr::Record> {
-        let client = &*self.cache.client;
+        let Ok(client) = self.cache.client() else { return Vec::new() };
         for candidate in client.candidates(name, options) {
             let replies =
                 join_all(kinds.iter().map(|kind| client.records(&candidate, *kind))).await;

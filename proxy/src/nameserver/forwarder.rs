@@ -1,7 +1,6 @@
 //! Asks other servers, for records of any type.
 
 use hickory_resolver::{
-    TokioResolver,
     net::{DnsError, NetError},
     proto::{
         op::{Query, ResponseCode},
@@ -11,17 +10,17 @@ use hickory_resolver::{
 use tokio::{sync::Semaphore, time::timeout};
 
 use super::Source;
-use crate::{config::Forwarding, dns};
+use crate::{config::Forwarding, dns::Servers};
 
 pub(crate) struct Forwarder {
     settings: Forwarding,
-    client: Option<TokioResolver>,
+    client: Option<Servers>,
     pending: Semaphore,
 }
 
 impl Forwarder {
     pub(crate) fn new(settings: Forwarding) -> Self {
-        let client = dns::client(&settings.servers)
+        let client = Servers::at(&settings.servers)
             .inspect_err(|error| tracing::error!(%error, "cannot forward DNS queries"));
         let pending = Semaphore::new(settings.max_pending.min(Semaphore::MAX_PERMITS));
         Self { settings, client: client.ok(), pending }

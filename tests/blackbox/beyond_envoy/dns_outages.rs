@@ -1,6 +1,7 @@
 //! Resolvers that are slow or failing, and how few queries they get.
 
 use postern_lab::{Lab, Proxy, Request, eventually, eventually_eq};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::{Value, json};
 
 use super::{lab, service};
@@ -135,4 +136,24 @@ async fn an_idle_name_is_not_looked_up_again() {
     let before = lab.dns.queries("pay.test");
     assert_eq!(proxy.get("http://api.test/").await.status, 200);
     eventually("a query", async || lab.dns.queries("pay.test") > before).await;
+}
+
+#[tokio::test]
+async fn a_name_is_not_looked_up_until_the_hosts_file_has_been_read() {
+    let lab = lab().await;
+    let origin = lab.origin().http();
+    lab.dns.host("origin.test", [lab.ip(1)]);
+    let named = json!({"address": "origin.test", "port": origin.address.port()});
+    let proxy = lab.run([service("api", json!({"instances": [named]}))]).await;
+    let mut client = proxy.gateway().client().await;
+    assert_eq!(client.get("http://undeclared.test/").await.status, 403);
+    let pid = Pid::from_raw(proxy.pid().try_into().unwrap());
+    let usual = getrlimit(Resource::Nofile);
+
+    let usual = prlimit(pid, Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+    assert_eq!(client.get("http://api.test/").await.status, 503);
+    proxy.log_line(&["cannot read /etc/hosts"]).await;
+    prlimit(pid, Resource::Nofile, usual).unwrap();
+
+    proxy.comes_to_answer("api.test", "origin").await;
 }
