@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use rustix::io::Errno;
 use socket2::SockRef;
 use tokio::net::{TcpSocket, UnixStream};
 
@@ -74,13 +75,32 @@ fn bound(source: &SourceBinding, peer: SocketAddr) -> io::Result<TcpSocket> {
     Ok(socket)
 }
 
-/// Whether `address` is one of this machine's. Finding out sends nothing.
-pub(crate) fn is_local(mut address: SocketAddr) -> bool {
+/// Whether `address` is one of this machine's. Finding out sends nothing, but takes a descriptor.
+pub(crate) fn is_local(mut address: SocketAddr) -> io::Result<bool> {
     address.set_ip(address.ip().to_canonical());
     let mut any_port = address;
     any_port.set_port(0);
     // With `ip_nonlocal_bind` any address can be bound, but no route leads from a foreign one.
-    UdpSocket::bind(any_port).and_then(|socket| socket.connect(address)).is_ok()
+    locality(UdpSocket::bind(any_port).and_then(|socket| socket.connect(address)))
+}
+
+/// A want of descriptors, memory or ports says nothing of the address.
+fn locality(connected: io::Result<()>) -> io::Result<bool> {
+    const FOREIGN: [Errno; 6] = [
+        Errno::ADDRNOTAVAIL,
+        Errno::NETUNREACH,
+        Errno::HOSTUNREACH,
+        Errno::AFNOSUPPORT,
+        // For a link-local address with no interface, and for a broadcast address.
+        Errno::INVAL,
+        Errno::ACCESS,
+    ];
+    match connected {
+        Err(error) if Errno::from_io_error(&error).is_some_and(|it| FOREIGN.contains(&it)) => {
+            Ok(false)
+        }
+        other => other.map(|()| true),
+    }
 }
 
 #[cfg(test)]
@@ -88,6 +108,15 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
+
+    #[test]
+    fn a_shortage_is_not_taken_for_a_foreign_address() {
+        assert!(is_local("127.0.0.9:80".parse().unwrap()).unwrap());
+        assert!(!locality(Err(Errno::ADDRNOTAVAIL.into())).unwrap());
+        for shortage in [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::ADDRINUSE] {
+            assert!(locality(Err(shortage.into())).is_err());
+        }
+    }
 
     #[tokio::test]
     async fn a_dead_address_gives_way_to_the_next() {

@@ -1,6 +1,6 @@
 //! How a cluster's hosts are reached. While that is unchanged, they keep their connections.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{cell::Cell, net::SocketAddr, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 
@@ -158,13 +158,17 @@ pub(super) fn passable(
     guard: &AddressGuard,
     addresses: Vec<Address>,
 ) -> Result<Vec<Address>, Failure> {
-    permitted(addresses, |address| {
+    let unknown = Cell::new(None);
+    let passed = permitted(addresses, |address| {
         guard.judge(address)?;
-        match guard.listens_everywhere_on(address.port()) && is_local(address) {
+        // One that cannot be told from the proxy's own is not dialled.
+        let may_be_own = || is_local(address).map_err(|why| unknown.set(Some(why))).unwrap_or(true);
+        match guard.listens_everywhere_on(address.port()) && may_be_own() {
             true => Err(Forbidden::Own(address)),
             false => Ok(()),
         }
-    })
+    });
+    passed.map_err(|refusal| unknown.take().map_or(refusal, |why| Failure::connecting(&why)))
 }
 
 /// Those of `addresses` that pass. If none does, why the first did not.

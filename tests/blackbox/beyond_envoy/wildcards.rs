@@ -217,3 +217,19 @@ async fn a_denied_name_is_reached_neither_by_its_address_nor_through_a_services_
     assert_eq!(at(http_port).get("http://east.test/").await.status, 403);
     assert_eq!(at(http_port).get("http://west.test/").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_name_may_resolve_to_the_services_own_addresses_and_to_no_other_private_one() {
+    let lab = lab().await;
+    let origin = lab.origin().http();
+    lab.dns.host("a.sites.test", [lab.ip(1)]);
+    lab.dns.host("b.sites.test", [lab.ip(2)]);
+    let own = json!({"allowAddresses": null, "addresses": [lab.ip(1)]});
+    let port = origin.address.port();
+    let proxy = lab.run([sites(port, own)]).await;
+
+    assert_eq!(proxy.get(&format!("http://{}/", origin.address)).await.status, 200);
+    assert_eq!(proxy.get(&format!("http://a.sites.test:{port}/")).await.status, 200);
+    let outside = proxy.get(&format!("http://b.sites.test:{port}/")).await;
+    assert_eq!(outside.proxy_error(), Some("destination_ip_prohibited"));
+}

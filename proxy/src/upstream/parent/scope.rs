@@ -36,7 +36,8 @@ fn is_here(address: SocketAddr) -> bool {
         IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local(),
         IpAddr::V6(ip) => ip.is_loopback() || ip.is_unicast_link_local(),
     };
-    is_near || is_local(address)
+    // In doubt the parent is not bypassed, since the answer is kept.
+    is_near || is_local(address).unwrap_or(false)
 }
 
 /// A parent would take a name such as `0x7f000001` for an address, which the guard has not seen.
