@@ -118,6 +118,7 @@ pub(crate) struct Gateway {
     pub broker: Option<i32>,
     /// The one that it listens on.
     pub port: u16,
+    pub is_on_loopback: bool,
     /// How HTTP is spoken to callers. Its routes are disregarded.
     pub http: Http,
     /// For upgraded connections, and those that reach no service. It has no destinations.

@@ -221,7 +221,16 @@ impl ChainSlot {
             }
         };
         let (only, broker, port) = (config.only.clone(), config.broker, config.port);
-        Arc::new(gateway::Service { name, directory, only, broker, port, http, tcp })
+        Arc::new(gateway::Service {
+            name,
+            directory,
+            only,
+            broker,
+            port,
+            is_on_loopback: config.is_on_loopback,
+            http,
+            tcp,
+        })
     }
 }
 

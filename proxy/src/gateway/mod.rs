@@ -10,6 +10,7 @@ mod explain;
 mod greeting;
 mod kafka;
 mod miss;
+mod rebinding;
 mod requests;
 mod serve;
 mod termination;
@@ -38,6 +39,7 @@ pub(crate) struct Service {
     pub broker: Option<i32>,
     /// The one that it listens on.
     pub port: u16,
+    pub is_on_loopback: bool,
     pub http: Arc<http::Service>,
     /// Relays upgraded connections, and logs those that reach no service.
     pub tcp: Arc<tcp::Service>,

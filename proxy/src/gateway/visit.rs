@@ -14,9 +14,9 @@ use super::{
     Service,
     claim::Claim,
     directory::{Pass, Speaks},
-    kafka,
+    kafka, rebinding,
     termination::Terminated,
-    wanted::Wanted,
+    wanted::{Host, Wanted},
 };
 use crate::{
     http::Session,
@@ -172,6 +172,13 @@ impl Service {
             let pass = directory.judge(&wanted, speaks, caller, only.as_ref())?;
             Ok((wanted, pass))
         };
+        let stand_in = |only, host: Option<&Host<'_>>| {
+            // Under TLS, a browser would have refused the certificate.
+            if speaks == Speaks::Http && self.is_on_loopback && !caller.secured {
+                rebinding::check(host).map_err(|failure| failure.of(only))?;
+            }
+            directory.judge_own_port(only, caller)
+        };
         match (wanted, only) {
             (Some(wanted), Some(only)) if self.broker.is_some() => {
                 directory.judge_broker(only, &wanted, caller).map(|pass| (wanted, pass))
@@ -181,10 +188,10 @@ impl Service {
                     .into_iter()
                     .map(|port| judge(Wanted { host: wanted.host.clone(), port }));
                 let named = named.find(|judged| !judged.as_ref().is_err_and(is_undeclared));
-                named.unwrap_or_else(|| directory.judge_own_port(only, caller))
+                named.unwrap_or_else(|| stand_in(only, Some(&wanted.host)))
             }
             (Some(wanted), _) => judge(wanted),
-            (None, Some(only)) => directory.judge_own_port(only, caller),
+            (None, Some(only)) => stand_in(only, None),
             (None, None) => Err(Failure::new(Cause::Undeclared, "the caller names no destination")),
         }
     }

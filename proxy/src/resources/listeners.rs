@@ -87,6 +87,7 @@ fn chain(
         only,
         broker,
         port: address.port(),
+        is_on_loopback: address.ip().to_canonical().is_loopback(),
         http: http(stat_name.clone(), settings),
         tcp: listings::tcp(stat_name.clone(), Vec::new(), settings),
     };

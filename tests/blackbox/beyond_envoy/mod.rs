@@ -31,6 +31,7 @@ mod parent;
 mod pitfalls;
 mod proxy_protocol;
 mod quickstart;
+mod rebinding;
 mod reload;
 mod rotation;
 mod second_judgement;
