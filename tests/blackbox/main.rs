@@ -10,6 +10,7 @@
 
 mod beyond_envoy;
 mod like_envoy;
+mod mint;
 mod plan;
 mod spread;
 mod telemetry;

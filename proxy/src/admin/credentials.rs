@@ -41,7 +41,13 @@ impl Held {
 
     fn new(role: &'static str, certificate: &Certificate) -> Self {
         let Certificate { names, valid_from, expires, .. } = certificate;
-        let name = names.uris.iter().chain(&names.dns).next().unwrap_or(&names.subject).clone();
+        let name = names
+            .uris
+            .iter()
+            .chain(&names.dns)
+            .next()
+            .map_or(names.subject.as_str(), String::as_str)
+            .to_owned();
         let life = expires.duration_since(*valid_from).unwrap_or_default();
         let due = *expires - LONGEST_NOTICE.min(life / 10);
         Self { role, name, expires: *expires, due, is_system: false }

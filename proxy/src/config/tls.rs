@@ -119,7 +119,7 @@ pub(crate) struct Identity {
 }
 
 /// How a peer's certificate is checked: `inline`, with the named secret laid over it. The
-/// secret's roots replace the inline ones, and its names add to them.
+/// secret's names add to the inline ones. Its roots replace them, unless only those are SPIFFE's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Validation {
     pub inline: Trust,

@@ -7,7 +7,9 @@ use std::{
 
 use super::Unbuilt;
 use crate::{
-    config::{self, ClientTls, Name, Provided, Roots, Secret, ServerTls, Validation},
+    config::{
+        self, ClientTls, Name, Provided, Roots, SanKind, SanMatch, Secret, ServerTls, Validation,
+    },
     tls::{
         Anchors, ClientSettings, Identity, Loaded, Material, SecretError, ServerContext,
         ServerSettings, Verifier,
@@ -24,7 +26,7 @@ pub(super) struct Secrets {
 
 enum Parsed {
     Identity(Loaded<Identity>),
-    Trust { anchors: Option<Loaded<Anchors>>, names: Vec<config::SanMatch> },
+    Trust { anchors: Option<Loaded<Anchors>>, names: Vec<SanMatch> },
     RejectedTrust,
 }
 
@@ -82,9 +84,9 @@ impl Secrets {
         let (identity, verifier) =
             both(self.identity(&tls.identity), self.verifier(tls.validation.as_ref()))?;
         // A caller could otherwise pass the test of its names, or of its trust domain, by showing none.
-        let tests_names = verifier.as_ref().is_some_and(|verifier| {
-            !verifier.names.is_empty() || matches!(*verifier.anchors, Anchors::Spiffe(_))
-        });
+        let tests_names = verifier
+            .as_ref()
+            .is_some_and(|verifier| !verifier.names.is_empty() || is_spiffe(&verifier.anchors));
         let settings = ServerSettings {
             identity,
             verifier,
@@ -133,10 +135,16 @@ impl Secrets {
                 }
                 _ => return Err(Unbuilt::Waiting { kind: "the CA secret", name: name.clone() }),
             };
-            anchors = its_anchors.clone().or(anchors);
+            // A plain bundle's CAs could vouch for any trust domain.
+            if !anchors.as_ref().is_some_and(is_spiffe) || its_anchors.iter().any(is_spiffe) {
+                anchors = its_anchors.clone().or(anchors);
+            }
             names.extend_from_slice(its_names);
         }
         match anchors {
+            Some(anchors) if is_spiffe(&anchors) => {
+                Ok(Some(Verifier { anchors, names: uris_alone(names)? }))
+            }
             Some(anchors) => Ok(Some(Verifier { anchors, names })),
             None if names.is_empty() => Ok(None),
             None => Err(SecretError::NoRoots.into()),
@@ -148,6 +156,18 @@ impl Secrets {
         self.servers.retain(|_, context| context.strong_count() > 0);
         self.material.settle();
     }
+}
+
+fn is_spiffe(anchors: &Loaded<Anchors>) -> bool {
+    matches!(**anchors, Anchors::Spiffe(_))
+}
+
+/// A matcher with no type has stood for one of each kind, of which SPIFFE keeps the URI's.
+fn uris_alone(names: Vec<SanMatch>) -> Result<Vec<SanMatch>, SecretError> {
+    let (uris, others): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|it| it.kind == SanKind::Uri);
+    let has_twin = |other: &SanMatch| uris.iter().any(|uri| uri.test == other.test);
+    if others.iter().all(has_twin) { Ok(uris) } else { Err(SecretError::NotUri) }
 }
 
 /// A fault outranks a wait, because only now can it be reported against the resource that has it.

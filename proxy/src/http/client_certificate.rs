@@ -44,7 +44,7 @@ fn element(details: CertificateDetails, peer: &Peer) -> String {
     if details.subject {
         // Its quotes and backslashes are escaped already.
         text.push_str("Subject=\"");
-        push_escaped(&mut text, &peer.names.subject, b"");
+        push_escaped(&mut text, peer.names.subject.as_str(), b"");
         text.push_str("\";");
     }
     if details.uris {

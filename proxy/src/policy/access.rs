@@ -132,7 +132,8 @@ impl Call<'_> {
             .uris
             .iter()
             .chain(&names.dns)
-            .chain([&names.subject])
+            .map(String::as_str)
+            .chain(std::iter::once_with(|| names.subject.as_str()))
             .any(|name| test.matches(name.as_bytes()))
     }
 
@@ -142,7 +143,7 @@ impl Call<'_> {
         let value = match input {
             Input::UriSan => return caller.uris(),
             Input::DnsSan => joined(&caller.names()?.dns),
-            Input::Subject => caller.names()?.subject.as_bytes().into(),
+            Input::Subject => caller.names()?.subject.as_str().as_bytes().into(),
             Input::ServerName => caller.server_name.as_ref()?.as_bytes().into(),
             Input::SourceIp => return shown(&caller.source?.ip()),
             Input::SourcePort => return shown(&caller.source?.port()),

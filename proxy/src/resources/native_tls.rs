@@ -91,7 +91,9 @@ impl<'a> TlsSettings<'a> {
     }
 
     fn check_one_identity(&self, object: &Object<'_>) {
-        let given = object.get("clientKey").or_else(|| Some(self.certificate.clone()?.field));
+        let given = (object.get("clientKey"))
+            .or_else(|| Some(self.certificate.clone()?.field))
+            .or_else(|| object.get("clientCert").filter(|_| self.anonymous));
         if let Some(field) = given.filter(|_| self.lends_identity()) {
             let message = format!("{} cannot stand beside proxyIdentity; keep one", field.name);
             field.error(Code::Conflict, message);

@@ -109,6 +109,7 @@ mod tests {
             ("minVersion: TLSv1", false, "minVersion: minVersion allows TLS below 1.2"),
             ("maxVersion: 1.1", true, "maxVersion: TLS below 1.2 is not supported"),
             ("minVersion: TLSv1_3, maxVersion: 1.2", true, "maxVersion: maxVersion is below"),
+            ("proxyIdentity: true, clientCert: false", true, "clientCert: clientCert cannot"),
             ("proxyIdentity: true, clientCert: {file: a}", true, "clientCert: clientCert cannot"),
             ("clientCert: false, clientKey: {file: a}", true, "clientKey: clientKey needs a"),
         ] {

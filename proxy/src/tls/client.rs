@@ -3,25 +3,29 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
 };
 
 use arc_swap::ArcSwapOption;
 use rustls::{
-    ClientConfig, ClientConnection, Connection, HandshakeKind,
+    ClientConfig, ClientConnection, Connection,
     client::Resumption,
-    pki_types::{DnsName, ServerName, UnixTime},
+    pki_types::{DnsName, ServerName},
     sign::SingleCertAndKey,
 };
-use webpki::KeyUsage;
 
 use super::{
     Identity, Loaded, Stream, Verifier,
     alias::Alias,
+    findings::Findings,
     handshake,
     layer::TlsLayer,
     origin_failure,
     provider::{provider, versions},
+    trust::has_passed,
     verifier::Hook,
 };
 use crate::{
@@ -45,27 +49,32 @@ pub(crate) struct ClientSettings {
 pub(crate) struct ClientContext {
     settings: ClientSettings,
     /// Built on first use: most services are idle on any one proxy.
-    config: ArcSwapOption<ClientConfig>,
+    sessions: ArcSwapOption<Sessions>,
+}
+
+struct Sessions {
+    config: Arc<ClientConfig>,
+    /// The first expiry among the chains that began them. Nothing else can make one untrusted.
+    trusted_until: AtomicI64,
 }
 
 impl ClientContext {
     pub(crate) fn new(settings: ClientSettings) -> Self {
-        Self { settings, config: ArcSwapOption::empty() }
+        Self { settings, sessions: ArcSwapOption::empty() }
     }
 
     pub(crate) fn settings(&self) -> &ClientSettings {
         &self.settings
     }
 
-    /// Offers `protocols` unless the settings have their own list. Returns `None` if a session was
-    /// resumed whose certificate has expired since: it is forgotten, so dial again.
+    /// Offers `protocols` unless the settings have their own list.
     pub(crate) async fn connect(
         &self,
         mut socket: Socket,
         protocols: &[&str],
-    ) -> Result<Option<Stream>, Failure> {
-        let connection = self.accept(self.handshake(&mut socket, protocols).await)?;
-        Ok(connection.map(|connection| Stream::secured(socket, connection)))
+    ) -> Result<Stream, Failure> {
+        let connection = self.handshake(&mut socket, protocols).await.map_err(failure)?;
+        Ok(Stream::secured(socket, connection))
     }
 
     /// As [`Self::connect`], for a connection that may have to carry another handshake.
@@ -73,25 +82,9 @@ impl ClientContext {
         &self,
         mut socket: Socket,
         protocols: &[&str],
-    ) -> Result<Option<Socket>, Failure> {
-        let connection = self.accept(self.handshake(&mut socket, protocols).await)?;
-        Ok(connection.map(|connection| Socket::layered(TlsLayer::new(socket, connection))))
-    }
-
-    fn accept(&self, handshake: io::Result<Connection>) -> Result<Option<Connection>, Failure> {
-        let connection = handshake.map_err(|error| {
-            origin_failure(&error)
-                .unwrap_or_else(|| Failure::from_error(Cause::TlsProtocol, &error))
-        })?;
-        if connection.handshake_kind() == Some(HandshakeKind::Resumed)
-            && let Some(verifier) = &self.settings.verifier
-            && let chain = connection.peer_certificates().unwrap_or_default()
-            && verifier.verify(chain, KeyUsage::server_auth(), UnixTime::now()).is_err()
-        {
-            self.config.store(None);
-            return Ok(None);
-        }
-        Ok(Some(connection))
+    ) -> Result<Socket, Failure> {
+        let connection = self.handshake(&mut socket, protocols).await.map_err(failure)?;
+        Ok(Socket::layered(TlsLayer::new(socket, connection)))
     }
 
     async fn handshake(&self, socket: &mut Socket, protocols: &[&str]) -> io::Result<Connection> {
@@ -109,16 +102,22 @@ impl ClientContext {
             [] => protocols.iter().map(|id| id.as_bytes().to_vec()).collect(),
             own => own.iter().map(|id| id.as_bytes().to_vec()).collect(),
         };
+        let sessions = self.sessions().map_err(io::Error::other)?;
         // A PSK binder is hashed as soon as the hello is made.
-        let start = || ClientConnection::new_with_alpn(self.config()?, name, protocols);
-        let mut connection = Alias::in_force(&mut alias, start).map_err(io::Error::other)?.into();
-        handshake::complete(socket, &mut connection, alias).await?;
+        let start = || ClientConnection::new_with_alpn(sessions.config.clone(), name, protocols);
+        let mut connection =
+            Connection::from(Alias::in_force(&mut alias, start).map_err(io::Error::other)?);
+        let findings = Findings::of(handshake::complete(socket, &mut connection, alias)).await?;
+        sessions.trusted_until.fetch_min(findings.trusted_until, Ordering::Relaxed);
         Ok(connection)
     }
 
-    fn config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
-        if let Some(config) = self.config.load_full() {
-            return Ok(config);
+    /// Resumption skips the verifier, so all are forgotten when a chain behind one of them expires.
+    fn sessions(&self) -> Result<Arc<Sessions>, rustls::Error> {
+        if let Some(sessions) = self.sessions.load_full()
+            && !has_passed(sessions.trusted_until.load(Ordering::Relaxed))
+        {
+            return Ok(sessions);
         }
         let ClientSettings { identity, verifier, parameters, resumption, .. } = &self.settings;
         let builder = ClientConfig::builder_with_provider(provider(parameters))
@@ -137,8 +136,12 @@ impl ClientContext {
             true => Resumption::in_memory_sessions(SESSIONS),
             false => Resumption::disabled(),
         };
-        let config = Arc::new(config);
-        self.config.store(Some(config.clone()));
-        Ok(config)
+        let sessions = Arc::new(Sessions { config: config.into(), trusted_until: i64::MAX.into() });
+        self.sessions.store(Some(sessions.clone()));
+        Ok(sessions)
     }
+}
+
+fn failure(error: io::Error) -> Failure {
+    origin_failure(&error).unwrap_or_else(|| Failure::from_error(Cause::TlsProtocol, &error))
 }

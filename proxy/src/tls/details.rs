@@ -10,7 +10,7 @@ use x509_parser::{
 
 use super::{
     Anchors, ClientSettings, Identity, Loaded, Material, Names, ServerSettings, Stream,
-    peer::{covers, distinguished},
+    outline::elements, peer::covers, subject::spell,
 };
 use crate::config::{self, TlsVersion};
 
@@ -100,7 +100,7 @@ impl Certificate {
         Some(Self {
             serial: parsed.serial.to_bytes_be().iter().map(|byte| format!("{byte:02x}")).collect(),
             names: Names::parse(der)?,
-            issuer: distinguished(parsed.issuer()),
+            issuer: spell(elements(parsed.issuer().as_raw()).next()?.0.data),
             valid_from: time(parsed.validity().not_before),
             expires: time(parsed.validity().not_after),
         })

@@ -40,6 +40,8 @@ pub(crate) enum SecretError {
     NoSystemRoots,
     #[error("certificates are to be checked, but no CA is given to check them against")]
     NoRoots,
+    #[error("only URI matchers are supported beside the SPIFFE validator")]
+    NotUri,
     #[error("the latest version of the CA secret {0} was rejected")]
     Rejected(config::Name),
     #[error("the TLS settings cannot be used together: {0}")]

@@ -1,25 +1,42 @@
 //! Who a certificate says that its holder is.
 
 use std::{
+    cell::RefCell,
     net::IpAddr,
-    sync::{Arc, OnceLock},
+    ops::Deref,
+    sync::{Arc, OnceLock, Weak},
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rustls::pki_types::{CertificateDer, UnixTime};
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Name};
+use x509_parser::prelude::{FromDer, GeneralName, SubjectAlternativeName};
 
+use super::{outline::Outline, subject::Subject};
 use crate::config::{SanKind, SanMatch, StringMatch};
+
+/// More than the workloads that usually call one proxy. Two chains in one slot only share less.
+const SLOTS: usize = 1024;
+
+thread_local! {
+    /// The chains of this worker's open connections, by the end of the leaf's signature.
+    static OPEN: RefCell<Vec<Weak<Shown>>> = RefCell::new((0..SLOTS).map(|_| Weak::new()).collect());
+}
 
 /// A caller's verified certificate, kept so that it can be judged again when trust changes.
 #[derive(Clone)]
 pub(crate) struct Peer {
-    pub names: Names,
+    shown: Arc<Shown>,
     /// The URIs of the certificate that the proxy showed it.
     pub own_uris: Arc<[String]>,
-    digest: OnceLock<String>,
-    pub(super) chain: Vec<CertificateDer<'static>>,
     pub(super) verified_at: UnixTime,
+}
+
+/// A chain, and what has been read from it. rustls keeps each connection's chain and will not part
+/// with it, so this one is shared by all of a worker's connections that showed the same bytes.
+pub(crate) struct Shown {
+    pub names: Names,
+    digest: OnceLock<String>,
+    pub(super) chain: Box<[CertificateDer<'static>]>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,21 +45,48 @@ pub(crate) struct Names {
     pub dns: Vec<String>,
     pub ips: Vec<String>,
     pub emails: Vec<String>,
-    /// As in RFC 2253.
-    pub subject: String,
+    pub subject: Subject,
 }
 
 impl Peer {
     /// One that has shown no certificate, but is supposed to have these names.
     pub(crate) fn named(names: Names) -> Self {
-        let (own_uris, digest) = Default::default();
-        Self { names, own_uris, digest, chain: Vec::new(), verified_at: UnixTime::now() }
+        let shown = Arc::new(Shown { names, digest: OnceLock::new(), chain: Box::default() });
+        Self { shown, own_uris: Arc::default(), verified_at: UnixTime::now() }
     }
 
-    pub(super) fn new(chain: &[CertificateDer<'static>], own_uris: Arc<[String]>) -> Option<Self> {
-        let names = Names::parse(chain.first()?)?;
-        let digest = OnceLock::new();
-        Some(Self { names, own_uris, digest, chain: chain.to_vec(), verified_at: UnixTime::now() })
+    /// The verifier has read its `names`, unless the session was resumed.
+    pub(super) fn new(
+        chain: &[CertificateDer<'static>],
+        names: Option<Names>,
+        own_uris: Arc<[String]>,
+    ) -> Option<Self> {
+        Some(Self { shown: Shown::shared(chain, names)?, own_uris, verified_at: UnixTime::now() })
+    }
+}
+
+impl Deref for Peer {
+    type Target = Shown;
+
+    fn deref(&self) -> &Shown {
+        &self.shown
+    }
+}
+
+impl Shown {
+    fn shared(chain: &[CertificateDer<'static>], names: Option<Names>) -> Option<Arc<Self>> {
+        let leaf = chain.first()?;
+        OPEN.with_borrow_mut(|open| {
+            let slot =
+                open.get_mut(usize::from(u16::from_be_bytes(*leaf.last_chunk()?)) % SLOTS)?;
+            if let Some(same) = slot.upgrade().filter(|known| *known.chain == *chain) {
+                return Some(same);
+            }
+            let names = names.or_else(|| Names::parse(leaf))?;
+            let shown = Arc::new(Self { names, digest: OnceLock::new(), chain: chain.into() });
+            *slot = Arc::downgrade(&shown);
+            Some(shown)
+        })
     }
 
     /// In DER, its own certificate first.
@@ -61,10 +105,13 @@ impl Peer {
 
 impl Names {
     pub(super) fn parse(certificate: &CertificateDer<'_>) -> Option<Self> {
-        let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
-        let mut names = Self { subject: distinguished(certificate.subject()), ..Self::default() };
-        let alternatives = certificate.subject_alternative_name().ok()?;
-        for name in alternatives.iter().flat_map(|extension| &extension.value.general_names) {
+        Self::of(&Outline::of(certificate)?)
+    }
+
+    pub(super) fn of(certificate: &Outline<'_>) -> Option<Self> {
+        let mut names = Self { subject: Subject::new(certificate.subject), ..Self::default() };
+        let alternatives = certificate.alternative_names().map(SubjectAlternativeName::from_der);
+        for name in alternatives.transpose().ok()?.iter().flat_map(|(_, all)| &all.general_names) {
             match *name {
                 GeneralName::URI(uri) => names.uris.push(uri.to_owned()),
                 GeneralName::DNSName(dns) => names.dns.push(dns.to_owned()),
@@ -112,33 +159,33 @@ fn ip(octets: &[u8]) -> Option<IpAddr> {
     v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
-/// Most specific part first, and escaped, so that one part cannot pose as several.
-pub(super) fn distinguished(name: &X509Name<'_>) -> String {
-    let registry = x509_parser::objects::oid_registry();
-    let parts = name.iter_rdn().map(|part| {
-        let attributes = part.iter().map(|attribute| {
-            let oid = attribute.attr_type();
-            let mut text = x509_parser::objects::oid2abbrev(oid, registry)
-                .map_or_else(|_| oid.to_id_string(), str::to_owned);
-            text.push('=');
-            for character in String::from_utf8_lossy(attribute.as_slice()).chars() {
-                text.extend(",+\"\\<>;".contains(character).then_some('\\'));
-                text.push(character);
-            }
-            text
-        });
-        attributes.collect::<Vec<_>>().join("+")
-    });
-    let mut parts: Vec<_> = parts.collect();
-    parts.reverse();
-    parts.join(",")
-}
-
 #[cfg(test)]
 mod tests {
     use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
     use super::*;
+
+    #[test]
+    fn connections_share_a_chain_only_if_every_byte_is_equal_and_only_while_one_is_open() {
+        let params = CertificateParams::new(["web.test".to_owned()]).unwrap();
+        let web = params.self_signed(&KeyPair::generate().unwrap()).unwrap().der().clone();
+        // It ends alike, and so has the same slot.
+        let mut other = web.to_vec();
+        let at = other.windows(8).position(|part| part == b"web.test").unwrap();
+        other[at..at + 3].copy_from_slice(b"pay");
+        let open = |chain: &[_]| Peer::new(chain, None, Arc::default()).unwrap();
+        let (alone, longer) = ([web.clone()], [web.clone(), web]);
+
+        let (first, second) = (open(&alone), open(&alone));
+        assert!(Arc::ptr_eq(&first.shown, &second.shown));
+        assert_eq!(open(&longer).chain().count(), 2);
+        let third = open(&alone);
+        assert_eq!(open(&[other.into()]).names.dns, ["pay.test"]);
+        assert_eq!(third.names.dns, ["web.test"]);
+
+        let last = Arc::downgrade(&open(&alone).shown);
+        assert_eq!(last.strong_count(), 0);
+    }
 
     #[test]
     fn a_wildcard_stands_for_exactly_one_label() {
@@ -166,7 +213,7 @@ mod tests {
         let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
 
         let names = Names::parse(certificate.der()).unwrap();
-        assert_eq!(names.subject, r"CN=web\,O=Bank,O=Shop");
+        assert_eq!(names.subject.as_str(), r"CN=web\,O=Bank,O=Shop");
         assert_eq!(names.ips, ["10.0.0.1"]);
     }
 }

@@ -4,6 +4,8 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
 
+use super::trust::Role;
+
 /// None of these quotes its input, which may be a key.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum PemError {
@@ -31,26 +33,45 @@ pub(crate) enum PemError {
     Revocations,
 }
 
+pub(super) struct Authority {
+    pub der: CertificateDer<'static>,
+    /// The peers that it may vouch for.
+    pub roles: Vec<Role>,
+}
+
+impl From<CertificateDer<'static>> for Authority {
+    fn from(der: CertificateDer<'static>) -> Self {
+        Self { der, roles: Role::BOTH.into() }
+    }
+}
+
 /// The certificates of a CA bundle. OpenSSL would enforce a revocation list among them.
-pub(super) fn authorities(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
+pub(super) fn authorities(pem: &[u8]) -> Result<Vec<Authority>, PemError> {
     match blocks(&text(pem)?)?.iter().any(|block| block.label.ends_with("CRL")) {
         true => Err(PemError::Revocations),
-        false => certificates(pem),
+        false => with_roles(pem),
     }
 }
 
 /// At least one, in the order of the text.
 pub(super) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
+    Ok(with_roles(pem)?.into_iter().map(|certificate| certificate.der).collect())
+}
+
+fn with_roles(pem: &[u8]) -> Result<Vec<Authority>, PemError> {
     let (mut found, mut if_none) = (Vec::new(), PemError::NoCertificate);
     for block in blocks(&text(pem)?)? {
         match block.label {
-            "CERTIFICATE" | "X509 CERTIFICATE" => found.push(block.decode()?.into()),
+            "CERTIFICATE" | "X509 CERTIFICATE" => {
+                found.push(CertificateDer::from(block.decode()?).into())
+            }
             "TRUSTED CERTIFICATE" => {
                 let mut der = block.decode()?;
                 let (settings, _) = Any::from_der(&der).map_err(|_| PemError::Damaged)?;
-                if settings.is_empty() || allow_tls(settings).ok_or(PemError::Damaged)? {
+                let roles = trusted_roles(settings).ok_or(PemError::Damaged)?;
+                if !roles.is_empty() {
                     der.truncate(der.len() - settings.len());
-                    found.push(der.into());
+                    found.push(Authority { der: der.into(), roles });
                 }
                 if_none = PemError::Distrusted;
             }
@@ -131,24 +152,30 @@ fn ends_in_blank_line(text: &str) -> bool {
 
 /// Reads what OpenSSL appends to a trusted certificate: the purposes that it is trusted for, and
 /// under the tag `[0]` those that it is not. Some system bundles list distrusted CAs in this way.
-fn allow_tls(settings: &[u8]) -> Option<bool> {
-    const TLS_PURPOSES: [&[u8]; 3] = [
-        &[0x2b, 6, 1, 5, 5, 7, 3, 1], // serverAuth
-        &[0x2b, 6, 1, 5, 5, 7, 3, 2], // clientAuth
-        &[0x55, 0x1d, 0x25, 0],       // anyExtendedKeyUsage
-    ];
-    let has_tls = |list: &Any<'_>| {
-        Some(items(list.data)?.iter().any(|purpose| TLS_PURPOSES.contains(&purpose.data)))
+fn trusted_roles(settings: &[u8]) -> Option<Vec<Role>> {
+    const ANY_PURPOSE: &[u8] = &[0x55, 0x1d, 0x25, 0];
+    let mut roles = Vec::from(Role::BOTH);
+    if settings.is_empty() {
+        return Some(roles);
+    }
+    let has = |list: &[Any<'_>], role: &Role| {
+        list.iter().any(|listed| [role.purpose(), ANY_PURPOSE].contains(&listed.data))
     };
-    let mut allowed = true;
     for setting in items(Any::from_der(settings).ok()?.1.data)? {
         match (setting.class(), setting.tag()) {
-            (Class::Universal, Tag::Sequence) => allowed &= has_tls(&setting)?,
-            (Class::ContextSpecific, Tag(0)) => allowed &= !has_tls(&setting)?,
+            (Class::Universal, Tag::Sequence) => {
+                let trusted = items(setting.data)?;
+                roles.retain(|role| has(&trusted, role));
+            }
+            // One that is distrusted for either side of TLS is not believed on the other.
+            (Class::ContextSpecific, Tag(0)) => {
+                let rejected = items(setting.data)?;
+                roles.retain(|_| !Role::BOTH.iter().any(|role| has(&rejected, role)));
+            }
             _ => {}
         }
     }
-    Some(allowed)
+    Some(roles)
 }
 
 fn items(mut sequence: &[u8]) -> Option<Vec<Any<'_>>> {

@@ -3,18 +3,20 @@
 use std::{io, sync::Arc};
 
 use rustls::{
-    Connection, HandshakeKind, ServerConfig, ServerConnection, crypto::aws_lc_rs::Ticketer,
-    pki_types::UnixTime, server::NoServerSessionStorage, sign::SingleCertAndKey,
+    Connection, ServerConfig, ServerConnection, pki_types::UnixTime,
+    server::NoServerSessionStorage, sign::SingleCertAndKey,
 };
-use webpki::KeyUsage;
 
 use super::{
     Identity, Loaded, Names, Peer, SecretError, Stream, Verifier,
     alias::Alias,
     carrier::Carrier,
+    findings::Findings,
     handshake,
     layer::TlsLayer,
     provider::{provider, versions},
+    tickets::Tickets,
+    trust::Role,
     verifier::{Hook, Untrusted, describe},
 };
 use crate::{
@@ -59,7 +61,7 @@ impl ServerContext {
         // Envoy, the usual caller, keeps only one ticket.
         config.send_tls13_tickets = usize::from(settings.resumption);
         if settings.resumption {
-            config.ticketer = Ticketer::new()?;
+            config.ticketer = Arc::new(Tickets::new()?);
         }
         let own = settings.identity.as_server().cert.first().and_then(Names::parse);
         Ok(Self {
@@ -79,13 +81,9 @@ impl ServerContext {
         mut socket: Socket,
         server_name: Option<&[u8]>,
     ) -> Result<(Stream, Option<Peer>), Failure> {
-        let connection = self.handshake(&mut socket, server_name).await?;
-        let peer =
-            connection.peer_certificates().and_then(|it| Peer::new(it, self.own_uris.clone()));
-        // Resumption skips the verifier, and the certificate may have expired since it ran.
-        if connection.handshake_kind() == Some(HandshakeKind::Resumed) {
-            self.trusts(peer.as_ref())?;
-        }
+        let (connection, names) = self.handshake(&mut socket, server_name).await?;
+        let chain = connection.peer_certificates();
+        let peer = chain.and_then(|chain| Peer::new(chain, names, self.own_uris.clone()));
         Ok((Stream::secured(socket, connection), peer))
     }
 
@@ -97,7 +95,7 @@ impl ServerContext {
     ) -> Result<Stream, Failure> {
         let is_plain = outer.is_plain();
         let mut socket = Socket::layered(Carrier::new(outer));
-        let connection = self.handshake(&mut socket, server_name).await?;
+        let (connection, _) = self.handshake(&mut socket, server_name).await?;
         Ok(match is_plain {
             true => Stream::secured(socket, connection),
             // A worker has one buffer for ciphertext, and the outer stream uses it.
@@ -109,12 +107,12 @@ impl ServerContext {
         &self,
         socket: &mut Socket,
         server_name: Option<&[u8]>,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<(Connection, Option<Names>), Failure> {
         let connection = ServerConnection::new(self.config.clone());
         let mut connection = Connection::from(connection.map_err(|error| refusal(&error))?);
         let alias = server_name.and_then(Alias::for_accepting);
-        handshake::complete(socket, &mut connection, alias).await.map_err(handshake_failure)?;
-        Ok(connection)
+        let findings = Findings::of(handshake::complete(socket, &mut connection, alias)).await;
+        Ok((connection, findings.map_err(handshake_failure)?.names))
     }
 
     /// Whether a caller would have been let in by this context when it connected. Judging by that
@@ -122,7 +120,7 @@ impl ServerContext {
     pub(crate) fn trusts(&self, peer: Option<&Peer>) -> Result<(), Failure> {
         let verdict = match (&self.settings.verifier, peer) {
             (Some(verifier), Some(peer)) => {
-                let at = |time| verifier.verify(&peer.chain, KeyUsage::client_auth(), time);
+                let at = |time| verifier.verify(&peer.chain, &peer.names, Role::Client, time);
                 // A CA that has been reissued since was not valid yet at that time.
                 at(peer.verified_at).or_else(|_| at(UnixTime::now()))
             }

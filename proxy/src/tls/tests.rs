@@ -36,6 +36,7 @@ impl Ca {
         let mut params = CertificateParams::default();
         params.subject_alt_names =
             uris.iter().map(|uri| SanType::URI((*uri).try_into().unwrap())).collect();
+        params.key_usages = vec![rcgen::KeyUsagePurpose::DigitalSignature];
         let key = KeyPair::generate().unwrap();
         identity(params.signed_by(&key, &self.0).unwrap().pem(), &key).unwrap()
     }
@@ -90,7 +91,7 @@ async fn call(
         tokio::select! { () = upload => {}, _ = tokio::io::copy(&mut from_server, &mut to_client) => {} }
     };
     let calling = async {
-        let mut stream = client.connect(client_end.into(), &[]).await?.unwrap();
+        let mut stream = client.connect(client_end.into(), &[]).await?;
         // Reading also takes in the ticket.
         stream.read_u8().await.map_err(|error| Failure::from_error(Cause::OriginClosed, &error))
     };
@@ -244,7 +245,7 @@ async fn a_bad_record_after_our_close_is_only_an_error() {
     let wire = socket2::SockRef::from(&far).try_clone().unwrap();
     let (near, far) =
         tokio::join!(client.connect(near.into(), &[]), server.accept(far.into(), None));
-    let (mut near, _far) = (near.unwrap().unwrap(), far.unwrap());
+    let (mut near, _far) = (near.unwrap(), far.unwrap());
 
     near.shutdown().await.unwrap();
     let record = [&b"\x17\x03\x03\0\x20"[..], &[0; 32]].concat();

@@ -1,13 +1,20 @@
 //! Trust stores: whether a certificate chain leads to a CA that may vouch for it.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{cell::Cell, collections::BTreeMap, ops::RangeInclusive};
 
 use bytes::Bytes;
 use rustls::pki_types::{CertificateDer, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{SecretError, peer::Names, pem::authorities, provider::FULL, verifier::Untrusted};
+use super::{
+    SecretError,
+    outline::{Outline, key_usage::*},
+    peer::Names,
+    pem::{Authority, authorities},
+    provider::FULL,
+    verifier::Untrusted,
+};
 
 pub(crate) enum Anchors {
     Bundle(Store),
@@ -20,7 +27,8 @@ pub(crate) enum Anchors {
 
 impl Anchors {
     pub(super) fn system() -> Result<Self, SecretError> {
-        let store = Store::new(rustls_native_certs::load_native_certs().certs);
+        let all = rustls_native_certs::load_native_certs().certs.into_iter();
+        let store = Store::new(all.map(Authority::from).collect());
         store.map(Self::System).map_err(|_| SecretError::NoSystemRoots)
     }
 
@@ -38,15 +46,22 @@ impl Anchors {
         stores.collect::<Result<_, _>>().map(Self::Spiffe)
     }
 
-    pub(super) fn verify(&self, chain: &Chain<'_>, names: &Names) -> Result<(), Untrusted> {
-        match self {
-            Self::Any => Ok(()),
+    /// Gives the time, in seconds since 1970, until which the verdict holds.
+    pub(super) fn verify(&self, chain: &Chain<'_>, names: &Names) -> Result<i64, Untrusted> {
+        let leaf = &chain.outline;
+        let until = match self {
+            Self::Any => return Ok(i64::MAX),
             // A CA certificate that is itself trusted may be the leaf, as Kuma's control plane's is.
             Self::Bundle(store) | Self::System(store) => {
-                store.verify_listed(chain).unwrap_or_else(|| store.verify(chain))
+                store.verify_listed(chain).unwrap_or_else(|| store.verify(chain))?
             }
-            Self::Spiffe(stores) => store_for(stores, names)?.verify(chain),
-        }
+            // X.509-SVID, section 5.2. With no `keyUsage` it may do anything, and Envoy refuses it too.
+            Self::Spiffe(_) if leaf.may(KEY_CERT_SIGN | CRL_SIGN) => {
+                return Err(Untrusted::Usage);
+            }
+            Self::Spiffe(stores) => store_for(stores, names)?.verify(chain)?,
+        };
+        leaf.may(chain.role.key_usages()).then_some(until).ok_or(Untrusted::Usage)
     }
 }
 
@@ -54,6 +69,10 @@ pub(super) fn store_for<'a>(
     stores: &'a BTreeMap<String, Store>,
     names: &Names,
 ) -> Result<&'a Store, Untrusted> {
+    // A rule for a principal's name is tested against DNS names too.
+    if names.dns.iter().any(|name| name.contains([':', '/'])) {
+        return Err(Untrusted::DisguisedUri);
+    }
     let domain = trust_domain(names).ok_or(Untrusted::NoSpiffeId)?;
     stores.get(domain).ok_or_else(|| Untrusted::Domain(domain.to_owned()))
 }
@@ -69,12 +88,62 @@ fn trust_domain(names: &Names) -> Option<&str> {
     domains.all(|other| other == first).then_some(first)
 }
 
+/// For a time that [`Anchors::verify`] gave.
+pub(super) fn has_passed(time: i64) -> bool {
+    seconds(UnixTime::now()) > time
+}
+
+fn seconds(time: UnixTime) -> i64 {
+    time.as_secs().try_into().unwrap_or(i64::MAX)
+}
+
 /// A peer's certificates, and the use and time for which they are judged.
 pub(super) struct Chain<'a> {
-    pub leaf: &'a CertificateDer<'a>,
-    pub intermediates: &'a [CertificateDer<'a>],
-    pub usage: KeyUsage,
-    pub at: UnixTime,
+    leaf: &'a CertificateDer<'a>,
+    /// Of the leaf.
+    pub outline: Outline<'a>,
+    intermediates: &'a [CertificateDer<'a>],
+    role: Role,
+    at: UnixTime,
+}
+
+impl<'a> Chain<'a> {
+    pub(super) fn new(
+        leaf: &'a CertificateDer<'a>,
+        intermediates: &'a [CertificateDer<'a>],
+        role: Role,
+        at: UnixTime,
+    ) -> Result<Self, Untrusted> {
+        let outline = Outline::of(leaf).ok_or(webpki::Error::BadDer)?;
+        Ok(Self { leaf, outline, intermediates, role, at })
+    }
+}
+
+/// A peer's side of the handshake.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Server,
+    Client,
+}
+
+impl Role {
+    pub(super) const BOTH: [Self; 2] = [Self::Server, Self::Client];
+
+    /// The OID of `serverAuth` or `clientAuth`.
+    pub(super) fn purpose(self) -> &'static [u8] {
+        match self {
+            Self::Server => &[0x2b, 6, 1, 5, 5, 7, 3, 1],
+            Self::Client => &[0x2b, 6, 1, 5, 5, 7, 3, 2],
+        }
+    }
+
+    /// One is enough, as in OpenSSL: servers that sign with a key for encipherment are common.
+    fn key_usages(self) -> u8 {
+        match self {
+            Self::Server => DIGITAL_SIGNATURE | KEY_AGREEMENT | KEY_ENCIPHERMENT,
+            Self::Client => DIGITAL_SIGNATURE | KEY_AGREEMENT,
+        }
+    }
 }
 
 pub(crate) struct Store {
@@ -89,20 +158,21 @@ struct Source {
     validity: RangeInclusive<i64>,
     /// False if it says that it is no CA. It may still be listed to vouch for itself.
     may_sign: bool,
+    roles: Vec<Role>,
 }
 
 impl Source {
-    fn read(der: CertificateDer<'static>) -> Option<Self> {
+    fn read(Authority { der, roles }: Authority) -> Option<Self> {
         let (_, certificate) = X509Certificate::from_der(&der).ok()?;
         let dates = certificate.validity();
         let validity = dates.not_before.timestamp()..=dates.not_after.timestamp();
         let may_sign = certificate.basic_constraints().ok().flatten().is_none_or(|it| it.value.ca)
             && certificate.key_usage().ok().flatten().is_none_or(|it| it.value.key_cert_sign());
-        Some(Self { der, validity, may_sign })
+        Some(Self { der, validity, may_sign, roles })
     }
 
-    fn is_valid_at(&self, at: UnixTime) -> bool {
-        i64::try_from(at.as_secs()).is_ok_and(|at| self.validity.contains(&at))
+    fn expiry_if_valid_at(&self, at: UnixTime) -> Option<i64> {
+        self.validity.contains(&seconds(at)).then_some(*self.validity.end())
     }
 }
 
@@ -112,10 +182,10 @@ impl Store {
     }
 
     /// Passes over what cannot be parsed: system bundles hold a few ancient certificates.
-    fn new(certificates: Vec<CertificateDer<'static>>) -> Result<Self, SecretError> {
-        let usable = certificates.into_iter().filter_map(|der| {
-            let anchor = webpki::anchor_from_trusted_cert(&der).ok()?.to_owned();
-            Some((anchor, Source::read(der)?))
+    fn new(certificates: Vec<Authority>) -> Result<Self, SecretError> {
+        let usable = certificates.into_iter().filter_map(|authority| {
+            let anchor = webpki::anchor_from_trusted_cert(&authority.der).ok()?.to_owned();
+            Some((anchor, Source::read(authority)?))
         });
         let (anchors, sources): (Vec<_>, _) = usable.unzip();
         if anchors.is_empty() {
@@ -129,29 +199,53 @@ impl Store {
     }
 
     /// `None` if the leaf is not itself in the store.
-    fn verify_listed(&self, chain: &Chain<'_>) -> Option<Result<(), Untrusted>> {
-        let source = self.sources.iter().find(|source| source.der == *chain.leaf)?;
-        Some(source.is_valid_at(chain.at).then_some(()).ok_or(Untrusted::Expired))
+    fn verify_listed(&self, chain: &Chain<'_>) -> Option<Result<i64, Untrusted>> {
+        let mut listed = self.sources.iter().filter(|source| source.roles.contains(&chain.role));
+        let source = listed.find(|source| source.der == *chain.leaf)?;
+        Some(source.expiry_if_valid_at(chain.at).ok_or(Untrusted::Expired))
     }
 
-    fn verify(&self, chain: &Chain<'_>) -> Result<(), Untrusted> {
-        let anchor_may_vouch = |path: &VerifiedPath<'_>| {
-            let mut sources = self.anchors.iter().zip(&self.sources);
-            match sources.find(|(anchor, _)| std::ptr::eq(*anchor, path.anchor())) {
-                Some((_, source)) if !source.may_sign => Err(webpki::Error::EndEntityUsedAsCa),
-                Some((_, source)) if source.is_valid_at(chain.at) => Ok(()),
-                _ => Err(webpki::Error::InvalidCertValidity),
-            }
+    fn verify(&self, chain: &Chain<'_>) -> Result<i64, Untrusted> {
+        // webpki stops at the first path that passes.
+        let until = Cell::new(i64::MIN);
+        let judge = |path: &VerifiedPath<'_>| self.judge(path, chain).map(|it| until.set(it));
+        let usage = match chain.role {
+            Role::Server => KeyUsage::server_auth(),
+            Role::Client => KeyUsage::client_auth(),
         };
         EndEntityCert::try_from(chain.leaf)?.verify_for_usage(
             FULL.signature_verification_algorithms.all,
             &self.anchors,
             chain.intermediates,
             chain.at,
-            chain.usage,
+            usage,
             None,
-            Some(&anchor_may_vouch),
+            Some(&judge),
         )?;
-        Ok(())
+        Ok(until.get())
+    }
+
+    /// The checks of a path that webpki leaves out. Gives its first expiry.
+    fn judge(&self, path: &VerifiedPath<'_>, chain: &Chain<'_>) -> Result<i64, webpki::Error> {
+        use webpki::Error::{BadDer, EndEntityUsedAsCa, InvalidCertValidity, UnknownIssuer};
+        let mut sources = self.anchors.iter().zip(&self.sources);
+        let (_, source) = sources
+            .find(|(anchor, _)| std::ptr::eq(*anchor, path.anchor()))
+            .filter(|(_, source)| source.roles.contains(&chain.role))
+            .ok_or(UnknownIssuer)?;
+        if !source.may_sign {
+            return Err(EndEntityUsedAsCa);
+        }
+        let until = source.expiry_if_valid_at(chain.at).ok_or(InvalidCertValidity)?;
+        let mut until = until.min(chain.outline.expiry().ok_or(BadDer)?);
+        for intermediate in path.intermediate_certificates() {
+            let der = intermediate.der();
+            let outline = Outline::of(&der).ok_or(BadDer)?;
+            if !outline.may(KEY_CERT_SIGN) {
+                return Err(EndEntityUsedAsCa);
+            }
+            until = until.min(outline.expiry().ok_or(BadDer)?);
+        }
+        Ok(until)
     }
 }

@@ -5,18 +5,18 @@ use std::{fmt, io, sync::Arc};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
 };
-use webpki::KeyUsage;
 
 use super::{
     Anchors, Loaded,
     alias::as_on_the_wire,
+    findings::Findings,
     peer::Names,
+    proof,
     provider::FULL,
-    trust::{Chain, store_for},
+    trust::{Chain, Role, store_for},
 };
 use crate::{
     config::SanMatch,
@@ -44,6 +44,10 @@ pub(super) enum Untrusted {
     NoSpiffeId,
     #[error("the certificate's trust domain, {0}, is not trusted")]
     Domain(String),
+    #[error("the certificate has a DNS name that could pass for a URI")]
+    DisguisedUri,
+    #[error("the certificate's key usage does not allow this use")]
+    Usage,
     #[error("the certificate is not acceptable: {0}")]
     Other(webpki::Error),
 }
@@ -52,20 +56,22 @@ impl Verifier {
     /// Public certificates can list hundreds of names.
     const NAMES_IN_MESSAGE: usize = 5;
 
+    /// For a peer whose `names` have been read before.
     pub(super) fn verify(
         &self,
         certificates: &[CertificateDer<'_>],
-        usage: KeyUsage,
+        names: &Names,
+        role: Role,
         at: UnixTime,
     ) -> Result<(), Untrusted> {
         let (leaf, intermediates) = certificates.split_first().ok_or(Untrusted::Absent)?;
-        self.verify_chain(&Chain { leaf, intermediates, usage, at })
+        self.verify_chain(&Chain::new(leaf, intermediates, role, at)?, names).map(drop)
     }
 
-    fn verify_chain(&self, chain: &Chain<'_>) -> Result<(), Untrusted> {
-        let names = Names::parse(chain.leaf).ok_or(webpki::Error::BadDer)?;
-        self.anchors.verify(chain, &names)?;
-        self.verify_names(&names)
+    /// Gives the time until which the verdict holds.
+    fn verify_chain(&self, chain: &Chain<'_>, names: &Names) -> Result<i64, Untrusted> {
+        let until = self.anchors.verify(chain, names)?;
+        self.verify_names(names).map(|()| until)
     }
 
     /// Judges a caller by its names alone, as if the right CA had vouched for them.
@@ -176,7 +182,11 @@ pub(super) struct Hook {
 
 impl Hook {
     fn verify(&self, chain: &Chain<'_>) -> Result<(), Untrusted> {
-        self.verifier.as_ref().map_or(Ok(()), |verifier| verifier.verify_chain(chain))
+        let Some(verifier) = &self.verifier else { return Ok(()) };
+        let names = Names::of(&chain.outline).ok_or(webpki::Error::BadDer)?;
+        let trusted_until = verifier.verify_chain(chain, &names)?;
+        Findings::with_current(|it| *it = Findings { names: Some(names), trusted_until });
+        Ok(())
     }
 }
 
@@ -195,7 +205,7 @@ impl ServerCertVerifier for Hook {
         _: &[u8],
         at: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.verify(&Chain { leaf, intermediates, usage: KeyUsage::server_auth(), at })?;
+        self.verify(&Chain::new(leaf, intermediates, Role::Server, at)?)?;
         Ok(ServerCertVerified::assertion())
     }
 
@@ -205,7 +215,7 @@ impl ServerCertVerifier for Hook {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(parameters, leaf, signature, &FULL.signature_verification_algorithms)
+        proof::tls12(parameters, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -214,7 +224,7 @@ impl ServerCertVerifier for Hook {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, leaf, signature, &FULL.signature_verification_algorithms)
+        proof::tls13(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -237,7 +247,7 @@ impl ClientCertVerifier for Hook {
         intermediates: &[CertificateDer<'_>],
         at: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.verify(&Chain { leaf, intermediates, usage: KeyUsage::client_auth(), at })?;
+        self.verify(&Chain::new(leaf, intermediates, Role::Client, at)?)?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -247,12 +257,7 @@ impl ClientCertVerifier for Hook {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        ServerCertVerifier::verify_tls12_signature(
-            self,
-            &as_on_the_wire(transcript),
-            leaf,
-            signature,
-        )
+        proof::tls12(&as_on_the_wire(transcript), leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -261,7 +266,7 @@ impl ClientCertVerifier for Hook {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        ServerCertVerifier::verify_tls13_signature(self, message, leaf, signature)
+        proof::tls13(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -101,19 +101,16 @@ impl Host {
 
     async fn handshake(&self, protocols: &[&str], stage: &mut Stage) -> Result<Stream, Failure> {
         let Link { tls, stats, .. } = &*self.link;
-        loop {
-            let socket = self.link.dial(&self.addresses.load_full(), stage).await?;
-            let Some(tls) = tls else { return Ok(Stream::plain(socket)) };
-            *stage = Stage::Tls;
-            if let Some(mut stream) = tls.connect(socket, protocols).await? {
-                stats.ssl_handshake.inc();
-                stats.ssl_session_reused.add(stream.is_resumed().into());
-                if self.starttls() == Some(Starttls::Smtp) {
-                    stream.unread(starttls::greeting(tls.settings().sni.as_deref()));
-                }
-                return Ok(stream);
-            }
+        let socket = self.link.dial(&self.addresses.load_full(), stage).await?;
+        let Some(tls) = tls else { return Ok(Stream::plain(socket)) };
+        *stage = Stage::Tls;
+        let mut stream = tls.connect(socket, protocols).await?;
+        stats.ssl_handshake.inc();
+        stats.ssl_session_reused.add(stream.is_resumed().into());
+        if self.starttls() == Some(Starttls::Smtp) {
+            stream.unread(starttls::greeting(tls.settings().sni.as_deref()));
         }
+        Ok(stream)
     }
 
     /// When a new host, with new pools, is to take its place.

@@ -117,10 +117,7 @@ impl Probe<'_> {
             let socket = link.dial(slice::from_ref(address), stage).await?;
             let Some(tls) = tls else { return Ok(Stream::plain(socket)) };
             *stage = Stage::Tls;
-            let stream =
-                ClientContext::new(tls.clone()).connect(socket, self.protocols(link)).await;
-            stream?
-                .ok_or_else(|| Failure::new(Cause::TlsProtocol, "an unknown session was resumed"))
+            ClientContext::new(tls.clone()).connect(socket, self.protocols(link)).await
         };
         let opened = timeout(limit, opening).await;
         opened.unwrap_or_else(|_| Err(stage.timed_out(link, limit)))

@@ -43,6 +43,7 @@ mod status;
 mod stopping;
 mod strangers;
 mod truncation;
+mod trust;
 mod tuning;
 mod tunnels;
 mod users;

@@ -6,6 +6,7 @@ mod algorithms;
 mod balancing;
 mod bootstrap;
 mod breakers;
+mod certificates;
 mod chains;
 mod client_certificates;
 mod dialling;

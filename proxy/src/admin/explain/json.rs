@@ -104,7 +104,7 @@ fn attempt(Attempt { outcome, took, tunnelled, consented, handshake }: &Attempt)
 
 fn certificate(certificate: &Certificate) -> Value {
     json!({
-        "subject": certificate.names.subject,
+        "subject": certificate.names.subject.as_str(),
         "issuer": certificate.issuer,
         "names": Vec::from_iter(certificate.names.alternatives()),
         "valid_from": timestamp(certificate.valid_from),

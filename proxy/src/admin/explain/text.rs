@@ -129,7 +129,7 @@ fn handshake(seen: &Handshake, is_the_callers: bool, lines: &mut Lines) {
         let more = names.split_off(MOST_NAMES).len();
         names.push(format!("and {more} more"));
     }
-    lines.row("  subject", &certificate.names.subject);
+    lines.row("  subject", certificate.names.subject.as_str());
     lines.row("  issuer", &certificate.issuer);
     lines.row("  names", names.join(", "));
     lines.row("  validity", expiry(certificate.expires));

@@ -121,14 +121,10 @@ impl Parent {
         };
         let addresses = self.addresses().await.map_err(unreachable)?;
         let addresses = passable(&self.guard(link), addresses).map_err(unreachable)?;
-        loop {
-            let socket = link.connect(&addresses).await.map_err(unreachable)?;
-            let Some(tls) = &self.tls else { return Ok(socket) };
-            *stage = Stage::ParentTls;
-            if let Some(socket) = tls.wrap(socket, &["http/1.1"]).await.map_err(untrusted)? {
-                return Ok(socket);
-            }
-        }
+        let socket = link.connect(&addresses).await.map_err(unreachable)?;
+        let Some(tls) = &self.tls else { return Ok(socket) };
+        *stage = Stage::ParentTls;
+        tls.wrap(socket, &["http/1.1"]).await.map_err(untrusted)
     }
 
     async fn addresses(&self) -> Result<Vec<Address>, Failure> {
