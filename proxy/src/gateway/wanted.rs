@@ -36,7 +36,10 @@ impl<'a> Wanted<'a> {
     ) -> Result<Self, Failure> {
         let port = match authority.as_str().strip_prefix(authority.host()) {
             Some("" | ":") => default_port,
-            _ => authority.port_u16().filter(|port| *port != 0),
+            Some(port) if port.bytes().skip(1).all(|byte| byte.is_ascii_digit()) => {
+                authority.port_u16().filter(|port| *port != 0)
+            }
+            _ => None,
         };
         let port = port.ok_or_else(|| {
             Failure::new(Cause::BadRequest, format!("{authority:.300} has no valid port"))
@@ -147,6 +150,8 @@ mod tests {
             "api.test:65536",
             "api.test:0",
             "api.test:http",
+            "api.test:+80",
+            "api.test:[other.test]:80",
             "api.test..",
             ".test",
             "*.test",

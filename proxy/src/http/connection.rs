@@ -21,10 +21,16 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Session, exchange::Ticket, handler, reply::Reply, session::Traffic};
+use super::{
+    Session,
+    exchange::Ticket,
+    handler,
+    reply::Reply,
+    session::{MOST_EARLY_RESETS, StreamSpawner, Traffic},
+};
 use crate::{
-    config::{self, Codec},
-    net::{Cause, Coalesced, Failure, LocalExecutor, http_limits},
+    config::Codec,
+    net::{Cause, Coalesced, Failure, http_limits},
     observe::Metered,
     tls::Stream,
 };
@@ -69,16 +75,22 @@ async fn starts_with_preface(
     while seen.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&seen) {
         // The whole of a usual first request, so that it costs no second system call.
         seen.reserve(1024);
-        let mut read = pin!(stream.read_buf(&mut seen));
-        let read = poll_fn(|cx| match session.supervise(cx)? {
-            true => Poll::Ready(Ok(0)),
-            false => read
-                .as_mut()
-                .poll(cx)
-                .map_err(|error| Failure::from_error(Cause::CallerClosed, &error)),
-        });
-        if read.await? == 0 {
+        let len = {
+            let mut read = pin!(stream.read_buf(&mut seen));
+            poll_fn(|cx| match session.supervise(cx)? {
+                true => Poll::Ready(Ok(0)),
+                false => read
+                    .as_mut()
+                    .poll(cx)
+                    .map_err(|error| Failure::from_error(Cause::CallerClosed, &error)),
+            })
+            .await?
+        };
+        if len == 0 {
             return Ok(None);
+        }
+        if HTTP2_PREFACE.starts_with(&seen) {
+            session.scan(seen.get(seen.len() - len..).unwrap_or_default());
         }
     }
     let http2 = seen.starts_with(HTTP2_PREFACE);
@@ -90,8 +102,8 @@ async fn serve_http1(
     io: Metered<Stream, Traffic>,
     session: &Rc<Session>,
 ) -> Result<Option<Stream>, Failure> {
-    let mut connection = http1_builder(&session.service().options)
-        .serve_connection(TokioIo::new(io), handler(session));
+    let mut connection =
+        http1_builder(session).serve_connection(TokioIo::new(io), handler(session));
     let outcome =
         drive(session, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await;
     let (mut stream, unread) = {
@@ -127,8 +139,7 @@ async fn serve_http1(
 
 async fn serve_http2(io: Metered<Stream, Traffic>, session: &Rc<Session>) -> Result<(), Failure> {
     let io = TokioIo::new(Coalesced::new(io));
-    let connection =
-        http2_builder(&session.service().options).serve_connection(io, handler(session));
+    let connection = http2_builder(session).serve_connection(io, handler(session));
     drive(session, pin!(connection), http2::Connection::graceful_shutdown).await
 }
 
@@ -172,31 +183,32 @@ fn explain(session: &Session, error: &hyper::Error) -> Failure {
     Failure::from_error(Cause::CallerClosed, error)
 }
 
-fn http1_builder(options: &config::Http) -> http1::Builder {
+fn http1_builder(session: &Session) -> http1::Builder {
+    let limits = session.limits();
     let mut builder = http1::Builder::new();
     builder
-        .half_close(options.http1.half_close)
+        .half_close(session.service().options.http1.half_close)
         // The session times request heads, from their first byte rather than from the last response.
         .header_read_timeout(None)
-        .max_header_size(options.max_request_head_bytes as usize)
-        .max_buf_size(http_limits::http1_buffer(options.max_request_head_bytes));
-    if let Some(count) = http_limits::http1_headers(options.max_request_headers) {
+        .max_header_size(limits.bytes as usize)
+        .max_buf_size(limits.http1_buffer());
+    if let Some(count) = limits.http1_headers() {
         builder.max_headers(count);
     }
     builder
 }
 
-fn http2_builder(options: &config::Http) -> http2::Builder<LocalExecutor> {
-    let mut builder = http2::Builder::new(LocalExecutor);
+fn http2_builder(session: &Rc<Session>) -> http2::Builder<StreamSpawner> {
+    let options = session.service().options.http2;
+    let mut builder = http2::Builder::new(StreamSpawner(session.clone()));
     builder
-        .max_concurrent_streams(options.http2.max_streams)
-        .initial_stream_window_size(options.http2.stream_window)
-        .initial_connection_window_size(options.http2.connection_window)
-        .max_header_list_size(http_limits::http2_header_list(
-            options.max_request_head_bytes,
-            options.max_request_headers,
-        ));
-    if let Some(keepalive) = options.http2.keepalive {
+        .max_concurrent_streams(options.max_streams)
+        .max_pending_accept_reset_streams(MOST_EARLY_RESETS as usize)
+        .initial_stream_window_size(options.stream_window)
+        .initial_connection_window_size(options.connection_window)
+        .max_send_buf_size(http_limits::HTTP2_SEND_BUFFER)
+        .max_header_list_size(session.limits().http2_header_list());
+    if let Some(keepalive) = options.keepalive {
         builder
             .timer(TokioTimer::new())
             .keep_alive_interval(keepalive.interval)

@@ -5,12 +5,11 @@
 
 mod attempt;
 mod guided;
+mod upload;
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
-    error::Error,
     future::poll_fn,
-    io,
     ops::Deref,
     pin::Pin,
     rc::Rc,
@@ -22,7 +21,10 @@ use std::{
 use bytes::Bytes;
 use http::{Request, Version};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::Instant;
+use tokio::{
+    task::{JoinHandle, spawn_local},
+    time::Instant,
+};
 
 use self::{attempt::AttemptClock, guided::Guided};
 use super::{Service, Session, grpc::GrpcMeter, record::Record};
@@ -31,15 +33,19 @@ use crate::{
     net::{Cause, Failure, Head},
     observe::log_failure,
     policy::{Access, Caller},
-    upstream::http::{Download, UploadObserver},
+    upstream::http::Download,
 };
 
 pub(super) struct Exchange {
     pub session: Rc<Session>,
     /// The version of the chain that was current when the request came.
     pub service: Arc<Service>,
-    /// Whether the head had a `Content-Length` on the wire, as far as was seen.
-    pub had_content_length: bool,
+    /// What was wrong with the head on the wire, though hyper accepted it.
+    pub fault: Option<&'static str>,
+    /// Whether a response has been made for a caller that is still there.
+    pub answered: Cell<bool>,
+    /// On HTTP/2, its stream's task.
+    pub task: Cell<Option<JoinHandle<()>>>,
     /// Its place in the session, until it ends.
     key: Cell<Option<usize>>,
     started: Instant,
@@ -77,7 +83,7 @@ pub(super) struct Ticket(pub Rc<Exchange>);
 impl Ticket {
     pub(super) fn new(session: &Rc<Session>, request: &Request<Incoming>) -> Self {
         let (now, service) = (Instant::now(), session.service().clone());
-        let watched = session.begin(request.version() == Version::HTTP_10);
+        let fault = session.begin(request.version() == Version::HTTP_10);
         let timeouts = service.options.timeouts;
         service.stats.downstream_rq_total.inc();
         match session.is_http1() {
@@ -92,7 +98,9 @@ impl Ticket {
         let exchange = Rc::new(Exchange {
             session: session.clone(),
             service,
-            had_content_length: watched.is_some_and(|head| head.has_content_length),
+            fault,
+            answered: Cell::new(false),
+            task: Cell::new(None),
             key: Cell::new(None),
             started: now,
             moved: now.into(),
@@ -128,6 +136,9 @@ impl Deref for Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.end(Stage::Done);
+        if !self.answered.get() {
+            self.session.count_reset(self.started);
+        }
         self.record(|record| record.finish(&self.service.telemetry));
     }
 }
@@ -224,6 +235,13 @@ impl Exchange {
         matches!(*self.stage.borrow(), Stage::Aborted(_))
     }
 
+    fn check_not_aborted(&self) -> Result<(), Failure> {
+        match &*self.stage.borrow() {
+            Stage::Aborted(failure) => Err(failure.clone()),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn is_uploaded(&self) -> bool {
         self.uploaded.get()
     }
@@ -234,9 +252,7 @@ impl Exchange {
         mut step: Pin<&mut impl Future<Output = Result<T, Failure>>>,
     ) -> Result<T, Failure> {
         poll_fn(|cx| {
-            if let Stage::Aborted(failure) = &*self.stage.borrow() {
-                return Poll::Ready(Err(failure.clone()));
-            }
+            self.check_not_aborted()?;
             self.attempt.check()?;
             let outcome = step.as_mut().poll(cx);
             if outcome.is_pending() {
@@ -295,6 +311,13 @@ impl Exchange {
         if let Some(responder) = self.responder.take() {
             responder.wake();
         }
+        // hyper asks for no more of a body that the caller is not taking, and so would never learn.
+        // Ending its task resets the stream. If the task was just woken, it ends by itself first.
+        if self.answered.get()
+            && let Some(task) = self.task.take()
+        {
+            spawn_local(async move { task.abort() });
+        }
     }
 
     /// Ends a response that has begun, so that no local reply can tell the caller why.
@@ -325,42 +348,6 @@ impl Exchange {
             self.service.stats.downstream_rq_time.record(now - self.started);
             self.session.unregister(key, now);
         }
-    }
-}
-
-impl UploadObserver for Exchange {
-    fn is_wanted(&self, task: &Waker) -> bool {
-        // The route's timeout does not run while the caller is still sending.
-        self.awaited_since.set(None);
-        remember(&self.uploader, task);
-        self.key.get().is_some()
-    }
-
-    fn received(&self, frame: Option<&Frame<Bytes>>) {
-        self.moved();
-        if let Some(data) = frame.and_then(Frame::data_ref) {
-            self.record(|record| record.call.bytes_received += data.len() as u64);
-            self.grpc.get().inspect(|meter| meter.received(data));
-        }
-    }
-
-    fn finished(&self) {
-        self.uploaded.set(true);
-        self.uploader.take();
-        self.awaited_since.set(Some(self.moved.get()));
-        self.session
-            .alarm
-            .ring_by(self.response_timeout.get().map(|limit| self.moved.get() + limit));
-        self.enforce_attempt_timeout(self.moved.get());
-    }
-
-    fn failed(&self, error: &hyper::Error) {
-        let cause =
-            match error.source().and_then(|source| source.downcast_ref()).map(io::Error::kind) {
-                Some(io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData) => Cause::BadRequest,
-                _ => Cause::CallerClosed,
-            };
-        self.abort(Failure::from_error(cause, error));
     }
 }
 

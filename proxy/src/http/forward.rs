@@ -170,7 +170,7 @@ async fn attempt(
 ) -> Result<Response<Download>, Failure> {
     let sending = upstream::http::send(host, head, upload, version, |address| {
         ticket.begin_attempt();
-        ticket.connected(host, address);
+        ticket.connected(host, address)
     });
     let outcome = ticket.unless_aborted(pin!(sending)).await;
     ticket.end_attempt();

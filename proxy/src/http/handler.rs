@@ -16,7 +16,7 @@ use super::{
     throttle::Throttle,
 };
 use crate::{
-    net::{Failure, Head},
+    net::{Cause, Failure, Head},
     observe::undeclared,
 };
 
@@ -27,7 +27,9 @@ pub(super) async fn handle(
     let is_head = request.method() == Method::HEAD;
     let is_connect = request.method() == Method::CONNECT;
     let mut grpc = false;
-    let mut response = serve(request, &ticket, &mut grpc).await.unwrap_or_else(|refusal| {
+    let outcome = serve(request, &ticket, &mut grpc).await;
+    ticket.answered.set(!matches!(&outcome, Err(it) if it.failure.cause() == Cause::CallerClosed));
+    let mut response = outcome.unwrap_or_else(|refusal| {
         ticket.log(&refusal.failure);
         // What an eager caller sent for its tunnel must not be read as a request.
         if is_connect && ticket.session.is_http1() {

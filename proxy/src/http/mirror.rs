@@ -110,7 +110,7 @@ async fn exchange(
     upload: Upload,
     version: Version,
 ) -> Result<(), Failure> {
-    let outcome = upstream::http::send(host, head, upload, version, |_| {}).await;
+    let outcome = upstream::http::send(host, head, upload, version, |_| Ok(())).await;
     let mut response = outcome.inspect_err(|failure| host.stats().count_unanswered(failure))?;
     host.stats().count_response(response.status());
     while poll_fn(|cx| Pin::new(response.body_mut()).poll_frame(cx)).await.transpose()?.is_some() {}

@@ -48,7 +48,7 @@ pub(super) fn parse(target: Vec<u8>) -> Result<PathAndQuery, Refusal> {
 
 /// Whether no rule could change it.
 fn is_plain(path: &[u8]) -> bool {
-    !path.iter().any(|byte| matches!(byte, b'%' | b'\\'))
+    !path.iter().any(|byte| matches!(byte, b'%' | b'\\') || needs_escape(*byte))
         && !path.windows(2).any(|pair| matches!(pair, b"/." | b"//"))
 }
 
@@ -73,7 +73,19 @@ fn normalize(path: &[u8]) -> Option<Vec<u8>> {
             _ => kept.push(segment),
         }
     }
-    Some([b"/", &kept.join(&b'/')[..]].concat())
+    let mut normal = vec![b'/'];
+    for byte in kept.join(&b'/') {
+        match needs_escape(byte) {
+            true => normal.extend(format!("%{byte:02X}").bytes()),
+            false => normal.push(byte),
+        }
+    }
+    Some(normal)
+}
+
+/// The bytes that hyper takes as they are, though a URL may hold them only escaped.
+fn needs_escape(byte: u8) -> bool {
+    matches!(byte, b'"' | b'^' | b'{' | b'|' | b'}' | 0x80..)
 }
 
 fn is_slash(byte: u8) -> bool {
@@ -144,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_clean_path_stays_as_it_is() {
-        let pieces = ["/", "/", ".", "..", "%2e", "%", "2", "e", "\\", "a", "%2F", ";"];
+        let pieces = ["/", "/", ".", "..", "%2e", "%", "2", "e", "\\", "a", "%2F", ";", "é", "{"];
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let tail: String = (0..rng.usize(..10)).map(|_| rng.choice(pieces).unwrap()).collect();

@@ -9,7 +9,10 @@ use http::{
 use hyper::body::{Body, Incoming};
 
 use super::{exchange::Exchange, headers, path, refusal::Refusal};
-use crate::net::{Cause, Failure, Head, http_limits};
+use crate::net::{
+    Cause, Failure, Head,
+    http_limits::{HeadLimits, Survey},
+};
 
 pub(super) fn accept(
     request: Request<Incoming>,
@@ -19,28 +22,26 @@ pub(super) fn accept(
     let options = &exchange.service.options;
     let (mut parts, body) = request.into_parts();
     let secured = exchange.session.caller.secured;
-    if http_limits::is_over(
-        &parts.headers,
-        options.max_request_headers,
-        options.max_request_head_bytes,
-    ) {
-        return Err(Refusal::invalid(
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            "the request's headers are too many or too large",
-        ));
-    }
-    if parts.version != Version::HTTP_2 {
-        check_http1(&mut parts, exchange, websocket)?;
+    let http2 = parts.version == Version::HTTP_2;
+    check_headers(&parts, exchange)?;
+    match http2 {
+        true => check_http2(&parts, exchange)?,
+        false => check_http1(&mut parts, exchange, websocket)?,
     }
     if parts.method == Method::CONNECT {
         return connect(parts, body, exchange);
     }
 
+    // A gateway has no rules on headers, and passes them on as they are.
+    if exchange.session.guide.is_none() {
+        headers::join_repeats(&mut parts.headers, http2);
+    }
     let carried =
-        headers::prepare_request(&mut parts.headers, &options.headers, &exchange.session.caller);
+        headers::prepare_request(&mut parts.headers, &options.headers, &exchange.session.caller)
+            .map_err(Refusal::malformed)?;
     let authority =
         match (parts.uri.authority(), only_host(&parts.headers)?, &options.http1.http10_host) {
-            (Some(authority), ..) => without_user(authority.clone())?,
+            (Some(authority), ..) => unambiguous(authority.clone())?,
             (None, Some(host), _) => authority(host)?,
             (None, None, Some(default)) if parts.version == Version::HTTP_10 => {
                 authority(default.as_bytes())?
@@ -92,11 +93,42 @@ fn connect(parts: Parts, body: Incoming, exchange: &Exchange) -> Result<(Head, I
     let head = Head {
         method: parts.method,
         https: false,
-        authority: without_user(authority.clone())?,
+        authority: unambiguous(authority.clone())?,
         target: PathAndQuery::from_static("/"),
         headers: HeaderMap::new(),
     };
     Ok((head, body))
+}
+
+fn check_headers(parts: &Parts, exchange: &Exchange) -> Result<(), Refusal> {
+    let mut survey = Survey::of(&parts.headers);
+    survey.bytes += parts.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    if !HeadLimits::of_requests(&exchange.service.options).admit(&survey) {
+        return Err(Refusal::invalid(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            "the request's headers are too many or too large",
+        ));
+    }
+    if survey.has_other_coding {
+        return Err(Refusal::invalid(
+            StatusCode::NOT_IMPLEMENTED,
+            "the only transfer coding supported is chunked",
+        ));
+    }
+    let bad_length = survey.has_bad_length.then_some("Content-Length is not one number");
+    exchange.fault.or(bad_length).map_or(Ok(()), |fault| Err(Refusal::malformed(fault)))
+}
+
+fn check_http2(parts: &Parts, exchange: &Exchange) -> Result<(), Refusal> {
+    let session = &exchange.session;
+    match parts.uri.scheme_str() {
+        // The route may lead to a plaintext origin, and the caller has seen no certificate.
+        Some("https") if session.guide.is_some() && !session.caller.secured => {
+            Err(Refusal::invalid(StatusCode::FORBIDDEN, "an https:// URL needs TLS; use CONNECT"))
+        }
+        None | Some("http" | "https") => Ok(()),
+        Some(_) => Err(Refusal::malformed("the scheme is neither http nor https")),
+    }
 }
 
 fn check_http1(parts: &mut Parts, exchange: &Exchange, websocket: bool) -> Result<(), Refusal> {
@@ -104,18 +136,10 @@ fn check_http1(parts: &mut Parts, exchange: &Exchange, websocket: bool) -> Resul
     if parts.version == Version::HTTP_10 && !options.accept_http10 {
         return Err(Refusal::invalid(StatusCode::UPGRADE_REQUIRED, "HTTP/1.0 is not accepted"));
     }
-    if let Some(chunked_alone) = http_limits::is_chunked_alone(&parts.headers) {
-        if !chunked_alone {
-            return Err(Refusal::invalid(
-                StatusCode::NOT_IMPLEMENTED,
-                "the only transfer coding supported is chunked",
-            ));
-        }
-        if exchange.had_content_length {
-            return Err(Refusal::malformed(
-                "the request has both Transfer-Encoding and Content-Length",
-            ));
-        }
+    // Envoy refuses these. A gateway does not, since curl leaves a query as it was typed.
+    let is_ascii = parts.uri.path_and_query().is_none_or(|target| target.as_str().is_ascii());
+    if !is_ascii && exchange.session.guide.is_none() {
+        return Err(Refusal::malformed("the target is not ASCII"));
     }
     // An offer of HTTP/2 or TLS may be passed over, and some clients make one on every request.
     if let Some(protocol) = upgrade(&parts.headers).filter(|_| !websocket)
@@ -152,16 +176,23 @@ fn only_host(headers: &HeaderMap) -> Result<Option<&[u8]>, Refusal> {
 }
 
 pub(super) fn authority(host: &[u8]) -> Result<Authority, Refusal> {
-    without_user(
-        Authority::try_from(host).map_err(|_| Refusal::malformed("the host is not valid"))?,
-    )
+    unambiguous(Authority::try_from(host).map_err(|_| Refusal::malformed("the host is not valid"))?)
 }
 
-/// Rules would read `allowed.test@other.test` one way, and an origin another.
-fn without_user(authority: Authority) -> Result<Authority, Refusal> {
-    match authority.as_str().contains('@') {
-        true => Err(Refusal::malformed("the host has user information")),
-        false => Ok(authority),
+/// Rules would read `a.test@b.test` or `a.test:[b.test]:80` one way, and an origin another.
+fn unambiguous(authority: Authority) -> Result<Authority, Refusal> {
+    let is_delimiter = |byte: &u8| b":[]@".contains(byte);
+    let port = match authority.as_str().as_bytes() {
+        [b'[', rest @ ..] => {
+            let end = rest.iter().position(|byte| *byte != b':' && is_delimiter(byte));
+            end.and_then(|end| rest.get(end..)?.strip_prefix(b"]"))
+        }
+        name => name.get(name.iter().position(is_delimiter).unwrap_or(name.len())..),
+    };
+    match port {
+        Some([]) => Ok(authority),
+        Some([b':', digits @ ..]) if digits.iter().all(u8::is_ascii_digit) => Ok(authority),
+        _ => Err(Refusal::malformed("the host has user information, or more than a name and port")),
     }
 }
 

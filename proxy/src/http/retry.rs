@@ -11,7 +11,7 @@ use hyper::body::Body;
 use super::{exchange::Exchange, replay::Replay};
 use crate::{
     config::{BackOff, Field, ResetFormat, Retry, RetryOn},
-    net::{Cause, Failure, Head, header_value},
+    net::{Cause, Failure, Head, header_satisfies},
     upstream::{
         Cluster, Host, RetryPermit, Tried,
         http::{Download, Upload},
@@ -135,7 +135,7 @@ fn covers_response<B>(on: &RetryOn, response: &Response<B>) -> bool {
     let is_covered = on.statuses.iter().any(|range| range.contains(&response.status().as_u16()))
         || (!on.grpc_statuses.is_empty() && has_grpc_status())
         || on.headers.iter().any(|test| match &test.field {
-            Field::Header(name) => test.matches(header_value(headers, name).as_deref()),
+            Field::Header(name) => header_satisfies(headers, name, test),
             _ => test.matches(None),
         });
     // The usual response is spared the lookup.

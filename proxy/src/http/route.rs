@@ -71,7 +71,7 @@ pub(super) fn holds(test: &RouteMatch, head: &Head) -> bool {
     };
     path_holds
         && (!test.grpc_only || head.is_grpc())
-        && test.headers.iter().all(|test| head.satisfies_by_value(test))
+        && test.headers.iter().all(|test| head.satisfies(test))
         && test.query.iter().all(|(name, test)| {
             parameter(head, name).is_some_and(|value| {
                 test.as_ref().is_none_or(|test| test.matches(value.as_bytes()))

@@ -1,5 +1,8 @@
 //! The state of one caller's HTTP connection: its exchanges in flight, and its deadlines.
 
+mod streams;
+mod traffic;
+
 use std::{
     cell::{Cell, Ref, RefCell},
     rc::Rc,
@@ -11,10 +14,15 @@ use std::{
 use slab::Slab;
 use tokio::time::Instant;
 
+use self::traffic::Watch;
+pub(super) use self::{
+    streams::{MOST_EARLY_RESETS, StreamSpawner},
+    traffic::Traffic,
+};
 use super::{Guide, Service, exchange::Exchange};
 use crate::{
-    net::{Alarm, Cause, Failure, HeadWatch, Tether},
-    observe::{HttpStats, Meter, Stats},
+    net::{Alarm, Cause, Failure, Tether, http_limits::HeadLimits},
+    observe::{HttpStats, Stats},
     policy::Caller,
 };
 
@@ -33,8 +41,14 @@ pub(crate) struct Session {
     opened: Instant,
     idle_since: Cell<Instant>,
     requests: Cell<u32>,
-    /// `None` on HTTP/2, where heads are framed and interleaved.
-    head: RefCell<Option<HeadWatch>>,
+    early_resets: Cell<u32>,
+    /// The key of the exchange that began last, until its task is spawned.
+    newest: Cell<Option<usize>>,
+    /// Those that hyper was given, which no update changes.
+    limits: HeadLimits,
+    watch: RefCell<Watch>,
+    /// Set while a head is unfinished.
+    head_deadline: Cell<Option<Instant>>,
     served_http10: Cell<bool>,
     winding_down: Cell<bool>,
     /// Set once the connection is to take no more requests: when it last sent anything.
@@ -59,8 +73,9 @@ impl Session {
         let (alarm, timeouts) = (Alarm::new(), service.options.timeouts);
         alarm.ring_by(timeouts.idle.map(|limit| now + limit));
         alarm.ring_by(timeouts.max_connection_duration.map(|limit| now + limit));
-        let (exchanges, requests, head, served_http10, winding_down, finishing) =
+        let (exchanges, requests, head_deadline, served_http10, winding_down, finishing) =
             Default::default();
+        let limits = HeadLimits::of_requests(&service.options);
         let (service, idle_since) = (service.into(), now.into());
         Rc::new(Self {
             caller,
@@ -71,7 +86,11 @@ impl Session {
             opened: now,
             idle_since,
             requests,
-            head,
+            early_resets: Cell::new(0),
+            newest: Cell::new(None),
+            limits,
+            watch: Watch::new(true).into(),
+            head_deadline,
             served_http10,
             winding_down,
             finishing,
@@ -133,12 +152,12 @@ impl Session {
             true => self.stats.downstream_cx_http2_total.inc(),
             false => self.stats.downstream_cx_http1_total.inc(),
         }
-        self.head.replace((!http2).then(HeadWatch::default));
+        self.watch.replace(Watch::new(http2));
         Traffic(self.clone())
     }
 
-    /// Counts a request, and returns what was seen of its head while it arrived.
-    pub(super) fn begin(&self, http10: bool) -> Option<HeadWatch> {
+    /// Counts a request, and returns the fault that was seen in its head while it arrived, if any.
+    pub(super) fn begin(&self, http10: bool) -> Option<&'static str> {
         self.served_http10.update(|before| before || http10);
         self.requests.update(|requests| requests.saturating_add(1));
         if self
@@ -149,17 +168,23 @@ impl Session {
         {
             self.finish();
         }
-        self.head.borrow_mut().as_mut().map(std::mem::take)
+        self.head_deadline.set(None);
+        match &mut *self.watch.borrow_mut() {
+            Watch::Http1(requests) => requests.take_fault(),
+            Watch::Http2(_) => None,
+        }
     }
 
     pub(super) fn register(&self, exchange: Rc<Exchange>) -> usize {
-        self.exchanges.borrow_mut().insert(exchange)
+        let key = self.exchanges.borrow_mut().insert(exchange);
+        self.newest.set(Some(key));
+        key
     }
 
     pub(super) fn unregister(&self, key: usize, now: Instant) {
-        let mut exchanges = self.exchanges.borrow_mut();
-        exchanges.try_remove(key);
-        if exchanges.is_empty() {
+        self.exchanges.borrow_mut().try_remove(key);
+        if self.exchanges.borrow().is_empty() {
+            self.time_head();
             self.idle_since.set(now);
             self.alarm.ring_by(self.service().options.timeouts.idle.map(|limit| now + limit));
             self.alarm.ring_by(self.finishing.get().map(|_| now + CLOSE_PATIENCE));
@@ -167,7 +192,7 @@ impl Session {
     }
 
     pub(super) fn is_http1(&self) -> bool {
-        self.head.borrow().is_some()
+        matches!(*self.watch.borrow(), Watch::Http1(_))
     }
 
     pub(super) fn has_served_http10(&self) -> bool {
@@ -231,7 +256,7 @@ impl Session {
                 false => Ok(()),
             };
         }
-        match self.head.borrow().as_ref().and_then(|head| self.head_deadline(head)) {
+        match self.head_deadline.get() {
             deadline @ Some(_) if self.alarm.has_passed(deadline, now) => {
                 self.stats.downstream_rq_header_timeout.inc();
                 return Err(Failure::new(
@@ -248,18 +273,6 @@ impl Session {
         Ok(())
     }
 
-    fn head_deadline(&self, head: &HeadWatch) -> Option<Instant> {
-        let began = head.began()?;
-        let timeouts = &self.service().options.timeouts;
-        Some(
-            began
-                + [timeouts.request_head, timeouts.request, timeouts.stream_idle]
-                    .into_iter()
-                    .flatten()
-                    .min()?,
-        )
-    }
-
     /// A copy, since acting on an exchange may remove it.
     fn in_flight(&self) -> Vec<Rc<Exchange>> {
         self.exchanges.borrow().iter().map(|(_, exchange)| exchange.clone()).collect()
@@ -274,36 +287,6 @@ impl Drop for Session {
         match self.hung_up.get() || !self.is_finishing() {
             true => self.stats.downstream_cx_destroy_remote.inc(),
             false => self.stats.downstream_cx_destroy_local.inc(),
-        }
-    }
-}
-
-/// Tells a session of the bytes on its connection.
-pub(super) struct Traffic(Rc<Session>);
-
-impl Meter for Traffic {
-    fn received(&self, data: &[u8]) {
-        let session = &*self.0;
-        session.stats.downstream_cx_rx_bytes_total.add(data.len() as u64);
-        session.hung_up.set(data.is_empty());
-        if session.exchanges.borrow().is_empty()
-            && let Some(head) = &mut *session.head.borrow_mut()
-        {
-            head.scan(data);
-            session.alarm.ring_by(session.head_deadline(head));
-        }
-    }
-
-    fn read_failed(&self, _: &std::io::Error) {
-        self.0.hung_up.set(true);
-    }
-
-    fn sent(&self, len: usize) {
-        let session = &*self.0;
-        session.stats.downstream_cx_tx_bytes_total.add(len as u64);
-        // HTTP/2 is left out: answering pings would keep a connection open for ever.
-        if session.is_finishing() && session.is_http1() {
-            session.finishing.set(Some(Instant::now()));
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use http::{
-    HeaderMap, HeaderName, Method,
-    header::CONTENT_TYPE,
+    HeaderMap, HeaderName, HeaderValue, Method,
+    header::{CONTENT_TYPE, Entry},
     uri::{Authority, PathAndQuery},
 };
 
@@ -38,19 +38,9 @@ impl Head {
     }
 
     pub(crate) fn satisfies(&self, test: &HeaderMatch) -> bool {
-        test.matches(self.field(&test.field).as_deref())
-    }
-
-    /// Each value of a repeated header is tested by itself: one must pass, or all if it is inverted.
-    pub(crate) fn satisfies_by_value(&self, test: &HeaderMatch) -> bool {
-        let Field::Header(name) = &test.field else { return self.satisfies(test) };
-        let mut values = self.headers.get_all(name).into_iter().peekable();
-        let is_absent = values.peek().is_none();
-        let mut verdicts = values.map(|value| test.matches(Some(value.as_bytes())));
-        match (is_absent, test.invert) {
-            (true, _) => test.matches(None),
-            (false, true) => verdicts.all(|passed| passed),
-            (false, false) => verdicts.any(|passed| passed),
+        match &test.field {
+            Field::Header(name) => header_satisfies(&self.headers, name, test),
+            pseudo => test.matches(self.field(pseudo).as_deref()),
         }
     }
 
@@ -70,10 +60,35 @@ impl Head {
     }
 }
 
+/// Each value of a repeated header is tested by itself: one must pass, or all if it is inverted.
+pub(crate) fn header_satisfies(headers: &HeaderMap, name: &HeaderName, test: &HeaderMatch) -> bool {
+    let mut values = headers.get_all(name).into_iter().peekable();
+    let is_absent = values.peek().is_none();
+    let mut verdicts = values.map(|value| test.matches(Some(value.as_bytes())));
+    match (is_absent, test.invert) {
+        (true, _) => test.matches(None),
+        (false, true) => verdicts.all(|passed| passed),
+        (false, false) => verdicts.any(|passed| passed),
+    }
+}
+
 /// Repeated headers are joined by commas.
-pub(crate) fn header_value<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<Cow<'a, [u8]>> {
+fn header_value<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<Cow<'a, [u8]>> {
     let values = headers.get_all(name).into_iter().map(|value| Cow::Borrowed(value.as_bytes()));
     values.reduce(|joined, next| [&*joined, &*next].join(&b',').into())
+}
+
+/// Makes one header of a repeated one.
+pub(crate) fn join_header(headers: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
+    if headers.len() > headers.keys_len()
+        && let Entry::Occupied(mut values) = headers.entry(name)
+        && values.iter().nth(1).is_some()
+        && let parts = values.iter().filter(|it| !it.is_empty()).map(HeaderValue::as_bytes)
+        && let Ok(mut joined) = HeaderValue::from_bytes(&Vec::from_iter(parts).join(separator))
+    {
+        joined.set_sensitive(values.iter().any(HeaderValue::is_sensitive));
+        values.insert(joined);
+    }
 }
 
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {

@@ -6,6 +6,7 @@ mod close_notify;
 mod coalesce;
 mod dial;
 mod failure;
+mod frame_watch;
 mod head;
 mod head_watch;
 pub(crate) mod hello;
@@ -15,6 +16,7 @@ mod pipe;
 pub(crate) mod proxy_header;
 mod relay;
 pub(crate) mod request_line;
+mod request_watch;
 mod socket;
 mod tether;
 
@@ -25,9 +27,11 @@ pub(crate) use self::{
     coalesce::Coalesced,
     dial::{dial, dial_from, is_local},
     failure::{Cause, Failure},
-    head::{Head, header_value, is_grpc},
-    head_watch::HeadWatch,
+    frame_watch::FrameWatch,
+    head::{Head, header_satisfies, is_grpc, join_header},
+    head_watch::ResponseWatch,
     relay::{Broken, Duplex, Relay, SPLICE_FROM},
+    request_watch::RequestWatch,
     socket::{Detached, Layer, Socket},
     tether::Tether,
 };

@@ -37,7 +37,7 @@ impl Access {
 
     /// Judges a new call, and counts the outcome.
     pub(crate) fn admit(&self, caller: &Caller, request: Option<&Head>) -> Result<(), Failure> {
-        let call = Call { caller, request, joins_headers: false };
+        let call = Call { caller, request };
         for Filter { enforced, shadow, stats, shadow_stats } in &self.filters {
             match shadow.as_ref().map(|rules| call.decide(rules).allow) {
                 Some(true) => shadow_stats.shadow_allowed.inc(),
@@ -54,7 +54,7 @@ impl Access {
 
     /// Judges again a call that earlier rules admitted.
     pub(crate) fn review(&self, caller: &Caller, request: Option<&Head>) -> Result<(), Failure> {
-        let call = Call { caller, request, joins_headers: false };
+        let call = Call { caller, request };
         self.enforced().try_for_each(|rules| call.enforce(rules))
     }
 
@@ -65,14 +65,12 @@ impl Access {
 
 /// For rules that choose requests, rather than guard against them.
 pub(super) fn allow(rules: &Rules, caller: &Caller, request: &Head) -> bool {
-    Call { caller, request: Some(request), joins_headers: true }.decide(rules).allow
+    Call { caller, request: Some(request) }.decide(rules).allow
 }
 
 struct Call<'a> {
     caller: &'a Caller,
     request: Option<&'a Head>,
-    /// As Envoy's faults do. Access rules must not, or repeating a header would evade them.
-    joins_headers: bool,
 }
 
 impl Call<'_> {
@@ -94,7 +92,7 @@ impl Call<'_> {
     }
 
     fn meets(&self, condition: &Condition) -> bool {
-        let Self { caller, request, joins_headers } = self;
+        let Self { caller, request } = self;
         let within = |range: &IpNet, address: Option<SocketAddr>| {
             address.is_some_and(|at| range.contains(&at.ip()))
         };
@@ -116,10 +114,7 @@ impl Call<'_> {
             Condition::ServerName(test) => {
                 test.matches(caller.server_name.as_deref().unwrap_or("").as_bytes())
             }
-            Condition::Header(test) => request.is_some_and(|head| match joins_headers {
-                true => head.satisfies(test),
-                false => head.satisfies_by_value(test),
-            }),
+            Condition::Header(test) => request.is_some_and(|head| head.satisfies(test)),
             Condition::UrlPath(test) => {
                 request.is_some_and(|head| test.matches(head.target.path().as_bytes()))
             }

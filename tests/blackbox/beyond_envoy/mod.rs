@@ -42,6 +42,7 @@ mod starttls;
 mod status;
 mod stopping;
 mod strangers;
+mod streams;
 mod truncation;
 mod trust;
 mod tuning;

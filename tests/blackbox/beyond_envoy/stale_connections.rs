@@ -11,7 +11,7 @@ use crate::plan::serve;
 const EMPTY_OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
 
 #[tokio::test]
-async fn an_idempotent_request_without_a_body_is_sent_again() {
+async fn a_safe_request_without_a_body_is_sent_again() {
     let lab = lab().await;
     let origin = lab.origin().manual();
     let (_proxy, caller) = serve(&lab, hcm("api"), cluster("api", [origin.address])).await;
@@ -22,7 +22,7 @@ async fn an_idempotent_request_without_a_body_is_sent_again() {
     first.reply().await;
 
     for (caller, method) in
-        [(&caller, "GET"), (&caller.http2(), "GET"), (&caller, "HEAD"), (&caller, "DELETE")]
+        [(&caller, "GET"), (&caller.http2(), "GET"), (&caller, "HEAD"), (&caller, "OPTIONS")]
     {
         let call = caller.start(Request::new(method, "/item?a=1").header("x-tag", "1")).await;
         let lost = pooled.receive_head().await;
@@ -36,6 +36,23 @@ async fn an_idempotent_request_without_a_body_is_sent_again() {
         assert_eq!(pooled.receive_head().await, lost);
         pooled.send(EMPTY_OK).await;
         assert_eq!(call.reply().await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_changes_something_is_not_sent_again() {
+    let lab = lab().await;
+    let origin = lab.origin().script(async |mut wire| {
+        wire.receive_head().await;
+        wire.send(EMPTY_OK).await;
+        wire.receive_head().await;
+    });
+    let proxy = lab.run([service_at("api", origin.address, json!({}))]).await;
+
+    for (round, method) in ["DELETE", "PUT", "POST"].into_iter().enumerate() {
+        assert_eq!(proxy.get("http://api.test/").await.status, 200);
+        let reply = proxy.gateway().send(Request::new(method, "http://api.test/")).await;
+        assert_eq!((reply.status, origin.connections().len()), (503, round + 1), "{method}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Write};
 
-use postern_lab::{Ca, Caller, Lab, Origin, Proxy, Wire, kuma::With};
+use postern_lab::{Ca, Caller, Lab, Origin, Proxy, Request, Wire, kuma::With};
 use serde_json::json;
 use socket2::SockRef;
 
@@ -54,6 +54,45 @@ async fn a_stream_ends_with_close_notify_only_if_its_sender_said_so() {
     assert!(near.receive_all().await.is_err());
     proxy.log_line(&["cause=tls_protocol", "in the middle of a TLS record"]).await;
     assert_eq!(proxy.log().matches("cause=").count(), 1, "{}", proxy.log());
+}
+
+#[tokio::test]
+async fn a_response_needs_close_notify_only_if_the_close_is_what_ends_it() {
+    let lab = lab().await;
+    let (proxy, origin, caller) = between_tls(&lab, "http").await;
+    let answer = async |caller: &Caller, rest: &str, notifies: bool| {
+        let serve = async {
+            let mut far = origin.next().await;
+            far.receive_head().await;
+            far.send(format!("HTTP/1.1 200 OK\r\n{rest}")).await;
+            if notifies {
+                far.finish().await
+            } else {
+                far.cut()
+            }
+            far.closed().await;
+        };
+        let (reply, ()) = tokio::join!(caller.try_send(Request::get("https://api.test/")), serve);
+        reply.ok().map(|reply| reply.text().to_owned())
+    };
+    let callers = [caller.clone(), caller.alpn(&["h2"]).http2()];
+
+    for caller in &callers {
+        for (rest, notifies) in [
+            ("\r\nwhole", true),
+            ("content-length: 5\r\n\r\nwhole", false),
+            ("connection: close\r\ncontent-length: 5\r\n\r\nwhole", false),
+            ("transfer-encoding: chunked\r\n\r\n5\r\nwhole\r\n0\r\n\r\n", false),
+        ] {
+            assert_eq!(answer(caller, rest, notifies).await.as_deref(), Some("whole"), "{rest}");
+        }
+    }
+    assert!(!proxy.log().contains("cause="), "{}", proxy.log());
+
+    for caller in &callers {
+        assert_eq!(answer(caller, "\r\nwho", false).await, None);
+    }
+    proxy.log_line(&["cause=origin_closed", "without TLS's close_notify"]).await;
 }
 
 #[tokio::test]

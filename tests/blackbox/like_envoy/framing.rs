@@ -1,7 +1,8 @@
 //! HTTP/1.1 on the wire. Where a message ends must never be open to two readings.
 
-use postern_lab::{Request, kuma::*};
+use postern_lab::{Request, kuma::*, noise};
 use serde_json::{Value, json};
+use socket2::SockRef;
 
 use super::lab;
 use crate::plan::serve;
@@ -22,6 +23,7 @@ async fn an_ambiguous_or_malformed_head_is_refused_and_ends_the_connection() {
         ("content-length: 5\r\ntransfer-encoding: chunked", 400),
         ("transfer-encoding: chunked\r\ncontent-length: 5", 400),
         ("content-length: 5\r\ncontent-length: 6", 400),
+        ("content-length: 5\r\ncontent-length: 5", 400),
         ("content-length: 5, 6", 400),
         ("content-length: +5", 400),
         ("content-length: -1", 400),
@@ -57,6 +59,10 @@ async fn a_request_needs_a_host_a_path_and_a_current_version() {
         ("GET / HTTP/1.1\r\nhost: a b", "400"),
         ("GET / HTTP/1.0\r\nhost: a", "426"),
         ("GET /a b HTTP/1.1\r\nhost: a", "400"),
+        ("GET /a#b HTTP/1.1\r\nhost: a", "400"),
+        ("GET /é HTTP/1.1\r\nhost: a", "400"),
+        ("GET / HTTP/1.1\r\nhost: a\r\nconnection: x-forwarded-for", "400"),
+        ("GET / HTTP/1.1\r\nhost: a\r\nconnection: a,b,c,d,e,f,g,h,i,j", "400"),
         ("CONNECT a:443 HTTP/1.1\r\nhost: a:443", "404"),
         ("\x16\x03\x01 not HTTP", "400"),
     ] {
@@ -129,6 +135,65 @@ async fn pipelined_requests_are_answered_in_order() {
 }
 
 #[tokio::test]
+async fn a_pipelined_head_is_judged_like_a_first_one() {
+    let lab = lab().await;
+    let origin = lab.origin().mirror();
+    let (_proxy, caller) = serve(&lab, manager(), cluster("api", [origin.address])).await;
+
+    let mut wire = caller.connect().await;
+    wire.send(concat!(
+        "POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 3\r\n\r\none",
+        "POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\ncontent-length: 5\r\n\r\n",
+        "0\r\n\r\n",
+    ))
+    .await;
+
+    assert!(wire.receive_head().await.starts_with("HTTP/1.1 200 "));
+    wire.expect("one").await;
+    assert!(wire.closed().await.starts_with("HTTP/1.1 400 "));
+    assert_eq!(origin.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn the_start_of_a_request_may_come_with_the_one_before() {
+    let lab = lab().await;
+    let origin = lab.origin().mirror();
+    let (_proxy, caller) = serve(&lab, manager(), cluster("api", [origin.address])).await;
+    let request = "\r\nPUT / HTTP/1.1\r\nhost: a\r\ncontent-length: 2\r\n\r\nok";
+
+    let mut wire = caller.connect().await;
+    for cut in 0..request.len() {
+        let (start, rest) = request.split_at(cut);
+        for part in [&format!("{request}{start}"), rest] {
+            wire.send(part).await;
+            assert!(wire.receive_head().await.starts_with("HTTP/1.1 200 "), "{start:?}");
+            wire.expect("ok").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_end_of_a_response_waits_for_a_caller_that_is_behind() {
+    let (lab, body) = (lab().await, noise(8 << 20, 1));
+    let origin = lab.origin().manual_http();
+    let (proxy, caller) = serve(&lab, manager(), cluster("api", [origin.address])).await;
+    let mut wire = caller.connect().await;
+    SockRef::from(wire.socket()).set_recv_buffer_size(64 << 10).unwrap();
+
+    wire.send("GET / HTTP/1.1\r\nhost: a\r\n\r\n").await;
+    origin.next().await.respond(200, &[], body.clone());
+    wire.receive_head().await;
+    let mut received = Vec::new();
+    while received.len() < body.len() && proxy.stat("http.api.downstream_rq_active").await > Some(0)
+    {
+        received.extend(wire.receive(64 << 10).await);
+    }
+
+    received.extend(wire.receive(body.len() - received.len()).await);
+    assert!(received == body);
+}
+
+#[tokio::test]
 async fn a_caller_that_expects_100_continue_gets_it() {
     let lab = lab().await;
     let origin = lab.origin().mirror();
@@ -154,6 +219,7 @@ async fn an_ambiguous_or_malformed_response_becomes_502() {
     for response in [
         "SSH-2.0-OpenSSH\r\n\r\n",
         "HTTP/1.1 200 OK\r\ncontent-length: 2\r\ncontent-length: 3\r\n\r\nabc",
+        "HTTP/1.1 200 OK\r\ncontent-length: 3\r\ncontent-length: 3\r\n\r\nabc",
         "HTTP/1.1 200 OK\r\ncontent-length: many\r\n\r\n",
         "HTTP/1.1 200 OK\r\ncontent-length: 5\r\ntransfer-encoding: chunked\r\n\r\n0\r\n\r\n",
     ] {

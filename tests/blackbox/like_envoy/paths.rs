@@ -58,6 +58,7 @@ async fn the_origin_gets_the_normalised_path_and_the_query_untouched() {
         ("/admin/../public?next=/a/../%62", "/public?next=/a/../%62"),
         ("/a/./b/..", "/a/"),
         ("/a//b", "/a//b"),
+        ("/{a}|b?{c}", "/%7Ba%7D%7Cb?{c}"),
         ("/%7Euser/a%20b", "/~user/a%20b"),
         ("/a%2Fb/%252e%252e/c", "/a%2Fb/%252e%252e/c"),
         ("/.well-known/..data", "/.well-known/..data"),

@@ -215,6 +215,21 @@ async fn repeating_a_header_does_not_evade_a_rule_that_denies_it() {
 }
 
 #[tokio::test]
+async fn a_second_value_cannot_ride_on_an_authorization_that_is_allowed() {
+    let lab = lab().await;
+    let origin = lab.origin().http();
+    let known = json!({"header": {"name": "authorization", "string_match": {"exact": "known"}}});
+    let filter = hcm("api").with(http_filters([http_rbac(rules([known]))]));
+    let (_proxy, caller) = serve(&lab, filter, cluster("api", [origin.address])).await;
+
+    let alone = || Request::get("/").header("authorization", "known");
+    for caller in [caller.http2(), caller] {
+        assert_eq!(caller.send(alone()).await.status, 200);
+        assert_eq!(caller.send(alone().header("authorization", "other")).await.status, 403);
+    }
+}
+
+#[tokio::test]
 async fn a_plaintext_caller_is_not_authenticated_but_has_an_address() {
     let lab = lab().await;
     let origin = lab.origin().echo();

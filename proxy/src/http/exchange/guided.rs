@@ -61,12 +61,18 @@ impl Exchange {
     }
 
     /// Notes the connection that an attempt has got, which may have been dialled under older rules.
-    pub(in crate::http) fn connected(&self, host: &Arc<Host>, address: Option<SocketAddr>) {
-        let Some(guided) = self.guided.get() else { return };
+    /// Nothing may be sent on it if this fails.
+    pub(in crate::http) fn connected(
+        &self,
+        host: &Arc<Host>,
+        address: Option<SocketAddr>,
+    ) -> Result<(), Failure> {
+        let Some(guided) = self.guided.get() else { return Ok(()) };
         guided.origin.replace(Some(Reached { host: host.clone(), address }));
         if guided.outdated.get() {
             self.review_route(None);
         }
+        self.check_not_aborted()
     }
 
     /// Ends it if it is denied now. If its service is gone, it has until `drain_by`.

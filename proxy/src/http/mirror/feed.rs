@@ -102,6 +102,10 @@ impl UploadObserver for Tap {
         frame.inspect(|frame| self.each(|feed| feed.push(frame)));
     }
 
+    fn admit_trailers(&self, trailers: &mut HeaderMap) -> bool {
+        self.observer.admit_trailers(trailers)
+    }
+
     fn finished(&self) {
         self.observer.finished();
         self.each(|feed| feed.end(|| Ok(())));

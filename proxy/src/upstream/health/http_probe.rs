@@ -87,7 +87,7 @@ async fn invoke(host: &Arc<Host>, probe: &HttpProbe) -> Result<StatusCode, Fault
         target: probe.path.clone(),
         headers: probe.headers.clone(),
     };
-    let response = send(host, head, Upload::empty(), Version::HTTP_11, |_| {}).await;
+    let response = send(host, head, Upload::empty(), Version::HTTP_11, |_| Ok(())).await;
     response.map(|response| response.status()).map_err(Fault::network)
 }
 

@@ -5,7 +5,7 @@ use std::{
     pin::Pin,
     rc::Rc,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use bytes::Bytes;
@@ -19,7 +19,10 @@ use super::{
 };
 use crate::{
     config::UpstreamHttp,
-    net::{Cause, Failure, http_limits},
+    net::{
+        Cause, Failure,
+        http_limits::{HeadLimits, Survey},
+    },
     upstream::{
         Host,
         breakers::{Permit, Resource},
@@ -49,7 +52,7 @@ impl Download {
     pub(super) fn begin(
         response: Response<Incoming>,
         in_flight: InFlight,
-        channel: Channel,
+        mut channel: Channel,
         pool: Rc<Pool>,
     ) -> Result<Response<Self>, Failure> {
         let options = in_flight.host.http();
@@ -61,6 +64,7 @@ impl Download {
             in_flight.host.record(|| Outcome::of_response(&response));
         }
         let trailers = options.http1_trailers || channel.is_http2();
+        channel.note_read(Some(0));
         let (is_empty, hold) = (response.body().is_end_stream(), Some((in_flight, channel, pool)));
         let mut response = response.map(|body| Self { body: Source::Origin(body), hold, trailers });
         if is_empty {
@@ -85,16 +89,16 @@ impl Download {
 
 /// What makes a response that hyper accepted unsafe to pass on.
 fn fault(response: &Response<Incoming>, options: &UpstreamHttp) -> Option<&'static str> {
-    let headers = response.headers();
+    let survey = Survey::of(response.headers());
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        return Some("the origin switched protocols unasked");
+        Some("the origin switched protocols unasked")
+    } else if !HeadLimits::of_responses(options).admit(&survey) {
+        Some("the response's headers are too many or too large")
+    } else if survey.has_bad_length {
+        Some("the response's Content-Length is not one number")
+    } else {
+        survey.has_other_coding.then_some("the response has a transfer coding other than chunked")
     }
-    if http_limits::is_over(headers, options.max_response_headers, options.max_response_head_bytes)
-    {
-        return Some("the response's headers are too many or too large");
-    }
-    let chunked_alone = http_limits::is_chunked_alone(headers)?;
-    (!chunked_alone).then_some("the response has a transfer coding other than chunked")
 }
 
 impl Body for Download {
@@ -112,11 +116,24 @@ impl Body for Download {
             Source::Origin(body) => body,
             Source::Whole(body) => return Poll::Ready(Some(Ok(Frame::data(mem::take(body))))),
         };
-        let (frame, ended) = (ready!(Pin::new(&mut *body).poll_frame(cx)), body.is_end_stream());
+        let (polled, ended) = (Pin::new(&mut *body).poll_frame(cx), body.is_end_stream());
+        let Some((in_flight, channel, _)) = &mut self.hold else { return Poll::Ready(None) };
+        let Poll::Ready(frame) = polled else {
+            channel.note_read(None);
+            return Poll::Pending;
+        };
         let frame = frame
             .transpose()
             .map_err(|error| classify(&error))
-            .inspect_err(|failure| self.hold.iter_mut().for_each(|hold| hold.0.fail(failure)))?;
+            .inspect_err(|failure| in_flight.fail(failure))?;
+        channel.note_read(frame.as_ref().and_then(Frame::data_ref).map(Bytes::len));
+        if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref)
+            && (channel.may_have_lost_trailers()
+                || !HeadLimits::of_responses(in_flight.host.http()).admit(&Survey::of(trailers)))
+        {
+            let why = "the response's trailers are too many or too large";
+            return Poll::Ready(Some(Err(Failure::new(Cause::OriginProtocol, why))));
+        }
         if frame.as_ref().is_none_or(Frame::is_trailers) || ended {
             self.finish();
         }

@@ -1,7 +1,10 @@
 //! Sends a request to a host over a pooled HTTP/1.1 or HTTP/2 connection.
 
+mod backlog;
 mod channel;
 mod download;
+mod life;
+mod multiplexed;
 mod pool;
 mod pools;
 mod upgrade;
@@ -26,13 +29,13 @@ use crate::{
 };
 
 /// `version` is the caller's. The response's status is left for the caller to count, since it may
-/// lead to a retry.
+/// lead to a retry. `on_connection` may forbid the use of the connection.
 pub(crate) fn send(
     host: &Arc<Host>,
     head: Head,
     body: Upload,
     version: Version,
-    on_connection: impl Fn(Option<SocketAddr>),
+    on_connection: impl Fn(Option<SocketAddr>) -> Result<(), Failure>,
 ) -> impl Future<Output = Result<Response<Download>, Failure>> {
     match &host.invoker {
         None => Either::Left(exchange(host, head, body, version, on_connection)),
@@ -40,14 +43,14 @@ pub(crate) fn send(
     }
 }
 
-/// A request that meets a pooled connection as the origin closes it is sent once more, on a new
-/// one, if nothing was written or it is idempotent and has no body.
+/// A request that meets a pooled connection as the origin closes it is sent once more, if that
+/// cannot have an effect twice: nothing was written, or it has no body and is safe or was refused.
 pub(super) async fn exchange(
     host: &Arc<Host>,
     head: Head,
     body: Upload,
     version: Version,
-    on_connection: impl Fn(Option<SocketAddr>),
+    on_connection: impl Fn(Option<SocketAddr>) -> Result<(), Failure>,
 ) -> Result<Response<Download>, Failure> {
     let protocol = match (host.http().protocol, version) {
         (UpstreamProtocol::Downstream, Version::HTTP_2) => UpstreamProtocol::Http2,
@@ -62,14 +65,14 @@ pub(super) async fn exchange(
             Some(channel) => channel,
             None => Box::pin(pool.obtain(host, protocol, reuse)).await?,
         };
-        let mut in_flight = match InFlight::new(host, &channel) {
+        let admitted = on_connection(channel.peer()).and_then(|()| InFlight::new(host, &channel));
+        let mut in_flight = match admitted {
             Ok(in_flight) => in_flight,
-            Err(overloaded) => {
+            Err(failure) => {
                 pool.give_back(channel);
-                return Err(overloaded);
+                return Err(failure);
             }
         };
-        on_connection(channel.peer());
         let may_be_stale = reuse == Reuse::Allowed && channel.is_reused();
         let spare = may_be_stale.then(|| wire::replica(&request)).flatten();
         target.shape(&mut request, channel.is_http2(), host.http());
@@ -79,6 +82,7 @@ pub(super) async fn exchange(
             Err(error) => error,
         };
         in_flight.fail(&failure);
+        let spare = spare.filter(|spare| spare.method().is_safe() || failure.is_unprocessed());
         match unsent.map(|unsent| *unsent).or(spare) {
             Some(again) if may_be_stale && !answered && failure.cause() == Cause::OriginClosed => {
                 request = again

@@ -19,7 +19,9 @@ use tokio::{
 };
 
 use super::{
-    channel::{Channel, Http1, Http2, Life},
+    channel::{Channel, Http1},
+    life::Life,
+    multiplexed::Http2,
     pools,
 };
 use crate::{

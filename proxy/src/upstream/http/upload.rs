@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 /// Follows a request's body, which a task of the origin's connection reads.
@@ -15,6 +16,8 @@ pub(crate) trait UploadObserver {
     fn is_wanted(&self, task: &Waker) -> bool;
     /// `None` for an end that brings nothing.
     fn received(&self, frame: Option<&Frame<Bytes>>);
+    /// Removes the trailers that may not pass. Returns whether the request may end with the rest.
+    fn admit_trailers(&self, trailers: &mut HeaderMap) -> bool;
     fn finished(&self);
     fn failed(&self, error: &hyper::Error);
 }
@@ -84,10 +87,15 @@ impl Body for Upload {
                     return Poll::Ready(Some(Err(h2::Reason::CANCEL.into())));
                 }
                 let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose();
-                let frame = frame.map_err(|error| {
+                let mut frame = frame.map_err(|error| {
                     observer.failed(&error);
                     h2::Reason::CANCEL
                 })?;
+                if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut)
+                    && !observer.admit_trailers(trailers)
+                {
+                    return Poll::Ready(Some(Err(h2::Reason::CANCEL.into())));
+                }
                 observer.received(frame.as_ref());
                 if frame.as_ref().is_none_or(Frame::is_trailers) || body.is_end_stream() {
                     observer.finished();

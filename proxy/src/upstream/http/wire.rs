@@ -1,14 +1,17 @@
 //! Gives a request the form that its connection's HTTP version needs.
 
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Uri, Version,
-    header::{CONTENT_LENGTH, COOKIE, Entry, HOST, TRANSFER_ENCODING},
+    HeaderValue, Method, Request, Uri, Version,
+    header::{CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING},
     uri::{Authority, Parts, PathAndQuery, Scheme},
 };
 use hyper::body::Body;
 
 use super::Upload;
-use crate::{config::UpstreamHttp, net::Head};
+use crate::{
+    config::UpstreamHttp,
+    net::{Head, join_header},
+};
 
 /// What HTTP/1.1 and HTTP/2 carry in different places.
 pub(super) struct Target {
@@ -25,7 +28,7 @@ pub(super) fn request(head: Head, body: Upload) -> (Request<Upload>, Target) {
     (request, Target { scheme, authority, path: target })
 }
 
-/// A copy of a request that is safe to send twice.
+/// A copy of a request that could be sent twice.
 pub(super) fn replica(request: &Request<Upload>) -> Option<Request<Upload>> {
     (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
         let mut replica = Request::new(Upload::empty());
@@ -69,17 +72,7 @@ impl Target {
             }
             Some(_) => {}
         }
-        join_cookies(headers);
-    }
-}
-
-/// HTTP/2 may split the cookie header, and HTTP/1.1 may not (RFC 9113, section 8.2.3).
-fn join_cookies(headers: &mut HeaderMap) {
-    if headers.len() > headers.keys_len()
-        && let Entry::Occupied(mut cookies) = headers.entry(COOKIE)
-        && let crumbs = cookies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>()
-        && let Ok(joined) = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))
-    {
-        cookies.insert(joined);
+        // HTTP/2 may split this header, and HTTP/1.1 may not (RFC 9113, section 8.2.3).
+        join_header(headers, COOKIE, b"; ");
     }
 }

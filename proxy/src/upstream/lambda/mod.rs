@@ -53,7 +53,7 @@ impl Invoker {
         host: &Arc<Host>,
         head: Head,
         body: Upload,
-        on_connection: impl Fn(Option<std::net::SocketAddr>),
+        on_connection: impl Fn(Option<std::net::SocketAddr>) -> Result<(), Failure>,
     ) -> Result<Response<Download>, Failure> {
         let event = self.event(&head, body).await?;
         let credentials = self.keyring.get(host.link.connect_timeout).await?;

@@ -11,7 +11,10 @@ use serde_json::{Map, Value};
 
 use crate::{
     config::UpstreamHttp,
-    net::{Cause, Failure, http_limits},
+    net::{
+        Cause, Failure,
+        http_limits::{HeadLimits, Survey},
+    },
 };
 
 const LONGEST_ERROR_TYPE: usize = 80;
@@ -77,7 +80,7 @@ fn described(
         (other, _) => other.to_string().into(),
     };
     let headers = headers(take("headers"), take("cookies")).ok_or("has an invalid header")?;
-    if http_limits::is_over(&headers, limits.max_response_headers, limits.max_response_head_bytes) {
+    if !HeadLimits::of_responses(limits).admit(&Survey::of(&headers)) {
         return Err("has headers that are too many or too large");
     }
     let mut response = Response::new(body.into());
