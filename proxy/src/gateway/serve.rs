@@ -216,7 +216,7 @@ impl Visit {
                 service.caller_speaks_first(&mut stream, &mut origin, &self.tether).await?
             }
             Opening::Unchecked => {
-                return service.relay_following(stream, origin, Unread, &self.tether, record).await;
+                return service.relay(&mut stream, &mut origin, Unread, &self.tether, record).await;
             }
         };
         let greeting = match speaks_first {
@@ -228,9 +228,15 @@ impl Visit {
             matches!(greeting, Greeting::Tls(_)) && self.with_service(|it| it.only.is_none());
         self.judge_opening(&wanted, opening, greeting).map_err(|it| it.of(origin.cluster()))?;
         if let Some(cluster) = kafka.filter(|_| !passes_through) {
-            return Box::pin(self.carry_kafka(stream, (&service, origin), &cluster, record)).await;
+            return Box::pin(self.carry_kafka(
+                &mut stream,
+                (&service, &mut origin),
+                &cluster,
+                record,
+            ))
+            .await;
         }
-        service.relay_following(stream, origin, Unread, &self.tether, record).await
+        service.relay(&mut stream, &mut origin, Unread, &self.tether, record).await
     }
 
     /// An origin that shares its address with other sites goes by the name in a ClientHello.

@@ -4,12 +4,14 @@ use std::{
     convert::Infallible,
     error::Error,
     future::poll_fn,
+    mem,
     pin::{Pin, pin},
     rc::Rc,
     task::Poll,
     time::Duration,
 };
 
+use bytes::Bytes;
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -54,7 +56,7 @@ pub(crate) async fn serve(
     let http2 = match (codec, stream.protocol()) {
         (Codec::Http2, _) | (Codec::Auto, Some(b"h2")) => true,
         (Codec::Http1, _) | (Codec::Auto, Some(b"http/1.1")) => false,
-        (Codec::Auto, _) => match starts_with_preface(&mut stream, session).await? {
+        (Codec::Auto, _) => match Box::pin(starts_with_preface(&mut stream, session)).await? {
             Some(http2) => http2,
             None => return Ok(None),
         },
@@ -99,22 +101,42 @@ async fn starts_with_preface(
 }
 
 async fn serve_http1(
-    io: Metered<Stream, Traffic>,
+    mut io: Metered<Stream, Traffic>,
     session: &Rc<Session>,
 ) -> Result<Option<Stream>, Failure> {
-    let mut connection =
-        http1_builder(session).serve_connection(TokioIo::new(io), handler(session));
-    let outcome =
-        drive(session, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await;
-    let (mut stream, unread) = {
-        let parts = connection.into_parts();
-        (parts.io.into_inner().io, parts.read_buf)
+    // hyper keeps 16 KiB of buffers, so it has the connection only while there is work on it.
+    let (outcome, unread) = loop {
+        let connection =
+            http1_builder(session).serve_connection(TokioIo::new(io), handler(session));
+        let mut connection = Box::new(connection);
+        let ended = {
+            let finish = http1::Connection::graceful_shutdown;
+            let mut driving = pin!(drive(session, Pin::new(&mut *connection), finish));
+            poll_fn(|cx| match driving.as_mut().poll(cx) {
+                Poll::Pending if session.is_at_rest() => Poll::Ready(None),
+                polled => polled.map(Some),
+            })
+            .await
+        };
+        let unread;
+        (io, unread) = take_apart(*connection);
+        match ended {
+            Some(outcome) => break (outcome, unread),
+            // Between requests, only empty lines can have been left unread.
+            None => drop(unread),
+        }
+        until_woken().await;
     };
+    let mut stream = io.io;
     if outcome.is_ok() && session.has_switched() {
         stream.unread(unread.into());
         return Ok(Some(stream));
     }
+    Box::pin(close(stream, &outcome, session)).await;
+    outcome.map(|()| None)
+}
 
+async fn close(mut stream: Stream, outcome: &Result<(), Failure>, session: &Session) {
     let farewell = match outcome.as_ref().map_err(Failure::cause) {
         Ok(()) | Err(Cause::BadRequest) => &[][..],
         Err(Cause::CallerTimeout) => HEAD_TIMEOUT_REPLY,
@@ -123,7 +145,7 @@ async fn serve_http1(
             if session.has_served_http10() {
                 stream.socket().reset_on_close();
             }
-            return outcome.map(|()| None);
+            return;
         }
     };
     let linger = async {
@@ -134,7 +156,20 @@ async fn serve_http1(
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     };
     let _closed_or_not = timeout(LINGER, linger).await;
-    outcome.map(|()| None)
+}
+
+fn take_apart<S: HttpService<Incoming, ResBody = Reply, Error = Infallible>>(
+    connection: http1::Connection<TokioIo<Metered<Stream, Traffic>>, S>,
+) -> (Metered<Stream, Traffic>, Bytes) {
+    let parts = connection.into_parts();
+    (parts.io.into_inner(), parts.read_buf)
+}
+
+/// For a task that has left its waker with all that it waits for.
+async fn until_woken() {
+    let mut has_waited = false;
+    poll_fn(|_| if mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending })
+        .await
 }
 
 async fn serve_http2(io: Metered<Stream, Traffic>, session: &Rc<Session>) -> Result<(), Failure> {
@@ -150,8 +185,7 @@ fn handler(
     let session = session.clone();
     service_fn(move |request| {
         let ticket = Ticket::new(&session, &request);
-        // Unboxed, each HTTP/2 stream would copy its kilobytes several times on the way to its task,
-        // and each idle HTTP/1.1 connection would keep room for it.
+        // Unboxed, each HTTP/2 stream would copy its kilobytes several times on the way to its task.
         Box::pin(handler::handle(request, ticket))
     })
 }

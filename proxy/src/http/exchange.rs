@@ -136,6 +136,7 @@ impl Deref for Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.end(Stage::Done);
+        self.session.hand_over();
         if !self.answered.get() {
             self.session.count_reset(self.started);
         }

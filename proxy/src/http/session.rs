@@ -41,6 +41,10 @@ pub(crate) struct Session {
     opened: Instant,
     idle_since: Cell<Instant>,
     requests: Cell<u32>,
+    /// Requests whose response hyper has yet to take whole, even if their exchange has ended.
+    tickets: Cell<u32>,
+    /// Whether some of a response that hyper has taken may still be in its buffer.
+    unflushed: Cell<bool>,
     early_resets: Cell<u32>,
     /// The key of the exchange that began last, until its task is spawned.
     newest: Cell<Option<usize>>,
@@ -86,6 +90,8 @@ impl Session {
             opened: now,
             idle_since,
             requests,
+            tickets: Cell::new(0),
+            unflushed: Cell::new(false),
             early_resets: Cell::new(0),
             newest: Cell::new(None),
             limits,
@@ -160,6 +166,7 @@ impl Session {
     pub(super) fn begin(&self, http10: bool) -> Option<&'static str> {
         self.served_http10.update(|before| before || http10);
         self.requests.update(|requests| requests.saturating_add(1));
+        self.tickets.update(|tickets| tickets + 1);
         if self
             .service()
             .options
@@ -173,6 +180,12 @@ impl Session {
             Watch::Http1(requests) => requests.take_fault(),
             Watch::Http2(_) => None,
         }
+    }
+
+    /// For each request that [began](Self::begin), once hyper is done with its response.
+    pub(super) fn hand_over(&self) {
+        self.tickets.update(|tickets| tickets - 1);
+        self.unflushed.set(true);
     }
 
     pub(super) fn register(&self, exchange: Rc<Exchange>) -> usize {

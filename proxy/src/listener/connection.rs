@@ -13,6 +13,7 @@ use super::{
     summary::Summary,
 };
 use crate::{
+    config::Name,
     net::{
         Cause, Failure, Socket,
         hello::{self, Hello},
@@ -26,30 +27,60 @@ use crate::{
 /// Envoy has no limit by default, which lets silent callers hold sockets for ever.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) async fn serve(
+/// Whatever is here stays for as long as the connection does. So the state of its handshake is
+/// boxed, and so is that of a protocol.
+pub(super) fn serve(
     socket: Socket,
     source: Option<SocketAddr>,
     port: Rc<Port>,
-    ports: &Ports,
-) {
-    let Some(listener) = port.listener() else { return };
+    ports: Rc<Ports>,
+) -> impl Future<Output = ()> {
+    let arriving = Box::pin(arrive(socket, source, port, ports));
+    async {
+        let Some((mut arrived, admitted)) = arriving.await else { return };
+        let Arrived { caller, port, summary, .. } = &mut arrived;
+        let outcome = match admitted {
+            Ok(admitted) => forward(admitted, caller, port, summary.as_mut()).await,
+            Err(failure) => Err(failure),
+        };
+        arrived.log(outcome);
+    }
+}
+
+async fn arrive(
+    socket: Socket,
+    source: Option<SocketAddr>,
+    port: Rc<Port>,
+    ports: Rc<Ports>,
+) -> Option<(Arrived, Result<Admitted, Failure>)> {
+    let listener = port.listener()?;
     let caller = Caller { source, destination: socket.local_address(), ..Caller::default() };
     let mut arrival = Arrival { opened: Instant::now(), caller, port, listener, counted: None };
-    // Boxed, so that a long-lived connection does not carry the state of its handshake.
-    let admitted = Box::pin(arrival.admit(socket, ports)).await;
-    let Arrival { opened, caller, port, listener, counted: _counted } = arrival;
-    let (caller, mut summary) = (Rc::new(caller), Summary::new(&listener, opened));
+    let admitted = arrival.admit(socket, &ports).await;
+    let Arrival { opened, caller, port, listener, counted } = arrival;
     let name = admitted.as_ref().map_or(&listener.name, |admitted| &admitted.chain.name).clone();
-    drop(listener);
-    let outcome = match admitted {
-        Ok(admitted) => forward(admitted, &caller, &port, summary.as_mut()).await,
-        Err(failure) => Err(failure),
-    };
-    if let Err(failure) = &outcome {
-        log_failure(&name, &caller, failure);
-    }
-    if let Some(summary) = summary {
-        summary.log(caller, name, outcome.err());
+    let summary = Summary::new(&listener, opened);
+    Some((Arrived { caller: Rc::new(caller), port, name, summary, _counted: counted }, admitted))
+}
+
+/// A connection that has been given to a chain, or turned away.
+struct Arrived {
+    caller: Rc<Caller>,
+    port: Rc<Port>,
+    /// Of its chain, or else of its listener.
+    name: Name,
+    summary: Option<Summary>,
+    _counted: Option<Counted>,
+}
+
+impl Arrived {
+    fn log(self, outcome: Result<(), Failure>) {
+        if let Err(failure) = &outcome {
+            log_failure(&self.name, &self.caller, failure);
+        }
+        if let Some(summary) = self.summary {
+            summary.log(self.caller, self.name, outcome.err());
+        }
     }
 }
 
@@ -91,7 +122,7 @@ impl Arrival {
         let secured = terminate_tls(socket, opening.hello, &chain, caller, stats).await;
         let stream =
             secured.inspect_err(|it| log_stranger(&chain, caller, it)).map_err(of_chain)?;
-        Ok(Admitted { stream, chain, facts })
+        Ok(Admitted { stream, chain, facts: Box::new(facts) })
     }
 
     /// Makes the balancer's client the caller.

@@ -2,6 +2,8 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use futures_util::future::LocalBoxFuture;
+
 use super::{
     Chain, Facts, Service,
     port::{Open, Port, Serving},
@@ -12,6 +14,7 @@ use crate::{
     http,
     net::{Failure, Tether},
     policy::Caller,
+    tcp::Following,
     tls::Stream,
 };
 
@@ -19,53 +22,57 @@ use crate::{
 pub(super) struct Admitted {
     pub stream: Stream,
     pub chain: Arc<Chain>,
-    pub facts: Facts,
+    pub facts: Box<Facts>,
 }
 
-pub(super) async fn forward(
-    admitted: Admitted,
-    caller: &Rc<Caller>,
-    port: &Port,
-    summary: Option<&mut Summary>,
-) -> Result<(), Failure> {
-    let Admitted { stream, chain, facts } = admitted;
+pub(super) fn forward<'a>(
+    Admitted { mut stream, chain, facts }: Admitted,
+    caller: &'a Rc<Caller>,
+    port: &'a Port,
+    summary: Option<&'a mut Summary>,
+) -> LocalBoxFuture<'a, Result<(), Failure>> {
     let (service, name) = (chain.service.clone(), chain.name.clone());
     let judged = chain.access.admit(caller, None);
     let tether = Rc::new(Tether::default());
-    let track =
-        |serving| port.track(Open::new(facts, caller.clone(), chain, serving, tether.clone()));
+    let track = move |serving, tether: &Rc<Tether>| {
+        port.track(Open::new(facts, caller.clone(), chain, serving, tether.clone()))
+    };
     match service {
-        Service::Tcp(service) => {
+        Service::Tcp(service) => Box::pin(async move {
             let mut record = match summary {
                 Some(_) => service.full_record(caller, &name),
                 None => service.record(caller, &name),
             };
             judged.inspect_err(|failure| record.failed(failure))?;
             let destination = service.destinations.next()?;
-            let _tracked = track(Serving::Tcp { cluster: destination.0.name.clone() })?;
-            let opened =
+            let _tracked = track(Serving::Tcp { cluster: destination.0.name.clone() }, &tether)?;
+            let mut opened =
                 Box::pin(service.open(destination, caller, caller.aim(), &mut record)).await;
-            let outcome = match opened {
-                Ok(origin) => service.relay(stream, origin, &tether, &mut record).await,
-                Err(failure) => Err(failure),
+            let outcome = match &mut opened {
+                Ok(origin) => {
+                    service
+                        .relay(&mut stream, origin, Following::Counted, &tether, &mut record)
+                        .await
+                }
+                Err(failure) => Err(failure.clone()),
             };
             let outcome = outcome.inspect_err(|failure| record.failed(failure));
             if let Some(summary) = summary {
                 summary.relayed = record.finish();
             }
             outcome
-        }
-        Service::Http(service) => {
+        }),
+        Service::Http(service) => Box::pin(async move {
             judged?;
             let session = http::Session::new(service, caller.clone(), tether.clone(), None);
-            let _tracked = track(Serving::Http(session.clone()))?;
+            let _tracked = track(Serving::Http(session.clone()), &tether)?;
             http::serve(stream, &session).await.map(drop)
-        }
-        Service::Gateway(service) => {
+        }),
+        Service::Gateway(service) => Box::pin(async move {
             judged?;
             let visit = Visit::new(service, caller.clone(), tether.clone());
-            let _tracked = track(Serving::Gateway(visit.clone()))?;
+            let _tracked = track(Serving::Gateway(visit.clone()), &tether)?;
             visit.serve(stream).await
-        }
+        }),
     }
 }

@@ -39,7 +39,7 @@ pub(crate) enum Which {
 }
 
 pub(super) struct Open {
-    facts: Facts,
+    facts: Box<Facts>,
     caller: Rc<Caller>,
     /// The version that last judged it.
     chain: RefCell<Arc<Chain>>,
@@ -129,7 +129,7 @@ impl Drop for Tracked<'_> {
 
 impl Open {
     pub(super) fn new(
-        facts: Facts,
+        facts: Box<Facts>,
         caller: Rc<Caller>,
         chain: Arc<Chain>,
         serving: Serving,

@@ -14,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use tokio::{
     sync::{mpsc, oneshot},
     task::{JoinHandle, spawn_local},
@@ -204,8 +205,5 @@ impl Door {
 }
 
 fn serve(socket: Socket, source: Option<SocketAddr>, port: Rc<Port>, ports: Rc<Ports>, load: Load) {
-    spawn_local(async move {
-        connection::serve(socket, source, port, &ports).await;
-        drop(load);
-    });
+    spawn_local(connection::serve(socket, source, port, ports).map(|()| drop(load)));
 }

@@ -32,6 +32,10 @@ impl Lines {
         Some(read(line.strip_suffix(b"\r").unwrap_or(line)))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.partial.is_empty()
+    }
+
     pub(crate) fn is_within_line(&self) -> bool {
         !matches!(*self.partial, [] | [b'\r'])
     }

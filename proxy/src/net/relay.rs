@@ -25,7 +25,7 @@ const BUFFER: usize = 256 * 1024;
 pub(crate) const SPLICE_FROM: usize = 16 * 1024;
 
 /// What one direction may move before the worker's other connections get a turn.
-const TURN: u64 = 1 << 20;
+const TURN: u64 = BUFFER as u64;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER]);

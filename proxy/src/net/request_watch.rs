@@ -76,6 +76,13 @@ impl RequestWatch {
         is_due.then_some(*fault)
     }
 
+    /// Whether every byte so far belongs to a request that is whole, and was handed over.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        matches!((self.expected, self.waiting, self.skip), (Expected::Head, 0, 0))
+            && !self.head.has_begun
+            && self.lines.is_empty()
+    }
+
     /// Whether the next request to be served has begun, and its head has not ended.
     pub(crate) fn is_within_head(&self) -> bool {
         matches!((self.expected, self.waiting), (Expected::Head, 0))

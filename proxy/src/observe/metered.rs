@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 pub(crate) trait Meter: Unpin {
     fn received(&self, data: &[u8]);
     fn sent(&self, _len: usize) {}
+    fn flushed(&self) {}
     fn read_failed(&self, _error: &io::Error) {}
 }
 
@@ -57,7 +58,7 @@ impl<T: AsyncWrite + Unpin, M: Meter> AsyncWrite for Metered<T, M> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+        Pin::new(&mut self.io).poll_flush(cx).map_ok(|()| self.meter.flushed())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

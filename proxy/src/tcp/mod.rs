@@ -145,20 +145,10 @@ impl Service {
         outcome.map_err(|failure| origin.host.name_in(failure))
     }
 
-    pub(crate) fn relay(
+    pub(crate) async fn relay(
         &self,
-        caller: Stream,
-        origin: Origin,
-        tether: &Tether,
-        record: &mut Record<'_>,
-    ) -> impl Future<Output = Result<(), Failure>> {
-        self.relay_following(caller, origin, Following::Counted, tether, record)
-    }
-
-    pub(crate) async fn relay_following(
-        &self,
-        mut caller: Stream,
-        Origin { host, mut connection, .. }: Origin,
+        caller: &mut Stream,
+        Origin { host, connection, .. }: &mut Origin,
         following: Following<'_>,
         tether: &Tether,
         record: &mut Record<'_>,
@@ -171,22 +161,16 @@ impl Service {
         };
         let outcome = match stats {
             None if host.starttls() == Some(Starttls::Postgres) => {
-                Box::pin(self.carry_postgres(
-                    &mut caller,
-                    &mut connection.io,
-                    &host,
-                    tether,
-                    record,
-                ))
-                .await
+                Box::pin(self.carry_postgres(caller, &mut connection.io, host, tether, record))
+                    .await
             }
-            None => self.move_bytes(&mut caller, &mut connection.io, &host, tether, record).await,
+            None => self.move_bytes(caller, &mut connection.io, host, tether, record).await,
             // Boxed, so that other connections do not carry its state.
             Some(stats) => {
                 Box::pin(async {
                     let session = kafka::Session::new(stats, guide);
-                    let [mut client, mut broker] = session.tap(&mut caller, &mut connection.io);
-                    self.move_bytes(&mut client, &mut broker, &host, tether, record).await
+                    let [mut client, mut broker] = session.tap(caller, &mut connection.io);
+                    self.move_bytes(&mut client, &mut broker, host, tether, record).await
                 })
                 .await
             }

@@ -88,14 +88,14 @@ impl Visit {
 
     pub(super) async fn carry_kafka(
         &self,
-        stream: Stream,
-        (relay, origin): (&tcp::Service, tcp::Origin),
+        stream: &mut Stream,
+        (relay, origin): (&tcp::Service, &mut tcp::Origin),
         cluster: &Cluster,
         record: &mut tcp::Record<'_>,
     ) -> Result<(), Failure> {
         let guide = |brokers: &[Broker<'_>]| self.readdress(cluster, brokers);
         let following = Following::Guided(&guide);
-        relay.relay_following(stream, origin, following, &self.tether, record).await
+        relay.relay(stream, origin, following, &self.tether, record).await
     }
 
     /// That of the service whose port this is.

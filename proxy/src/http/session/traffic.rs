@@ -54,6 +54,13 @@ impl Session {
         }
     }
 
+    /// Whether an HTTP/1 connection that stays open has nothing in hyper's hands, either way.
+    pub(in crate::http) fn is_at_rest(&self) -> bool {
+        self.tickets.get() == 0
+            && !(self.unflushed.get() || self.is_finishing() || self.has_switched())
+            && matches!(&*self.watch.borrow(), Watch::Http1(requests) if requests.is_at_rest())
+    }
+
     pub(in crate::http) fn may_have_lost_trailers(&self) -> bool {
         matches!(&*self.watch.borrow(),
             Watch::Http2(frames) if frames.may_have_lost_trailers(self.limits))
@@ -80,6 +87,11 @@ impl Meter for Traffic {
 
     fn read_failed(&self, _: &std::io::Error) {
         self.0.hung_up.set(true);
+    }
+
+    /// hyper flushes a stream only once its own buffer is empty.
+    fn flushed(&self) {
+        self.0.unflushed.set(false);
     }
 
     fn sent(&self, len: usize) {
