@@ -17,7 +17,7 @@ fn route(bencher: Bencher<'_, '_>, services: usize) {
         VirtualHost {
             name: "".into(),
             domains: vec![format!("service-{service}.test")],
-            routes: vec![route],
+            routes: vec![route.into()],
         }
     });
     let table = RouteTable { hosts: hosts.collect(), ..RouteTable::default() };

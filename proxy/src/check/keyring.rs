@@ -93,7 +93,10 @@ impl Keyring {
         }
         let chains = (resources.listeners.iter_mut())
             .flat_map(|listener| listener.chains.iter_mut().chain(&mut listener.default_chain));
-        for tls in chains.flat_map(|entry| &mut entry.chain).flat_map(|chain| &mut chain.tls) {
+        for tls in chains
+            .flat_map(|entry| &mut entry.chain)
+            .flat_map(|chain| &mut Arc::make_mut(chain).tls)
+        {
             pins.pin(Some(&mut tls.identity), tls.validation.as_mut());
         }
         for tls in resources.directory.services.iter_mut().flat_map(|it| &mut it.caller_tls) {

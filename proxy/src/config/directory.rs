@@ -65,7 +65,7 @@ pub(crate) struct Listing {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Serves {
-    Http(Box<Route>),
+    Http(Arc<Route>),
     /// The caller's own TLS, passed through.
     Tls(Tcp),
     Tcp(Tcp),

@@ -1,6 +1,6 @@
 //! Where traffic arrives: a listener, and the chains among which its connections are divided.
 
-use std::{ops::Range, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 
@@ -121,8 +121,8 @@ impl PortSet {
 pub(crate) struct ChainEntry {
     /// For messages only: names may repeat, or be empty.
     pub name: Name,
-    pub matches: ChainMatch,
-    pub chain: Result<Chain, RejectedChain>,
+    pub matches: Arc<ChainMatch>,
+    pub chain: Result<Arc<Chain>, RejectedChain>,
 }
 
 /// Which connections a chain takes. What is empty matches all, and least specifically.
@@ -165,7 +165,7 @@ pub(crate) struct Chain {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Service {
     Tcp(Tcp),
-    Http(Box<Http>),
+    Http(Arc<Http>),
     Gateway(Box<Gateway>),
 }
 
@@ -194,7 +194,7 @@ pub(crate) struct Tcp {
 pub(crate) struct RejectedChain {
     /// Who it would have let in. `None` if the fault could bear on that, as an unknown filter
     /// could. The last good version stays in service only while this is the same as its own.
-    pub guard: Option<Guard>,
+    pub guard: Option<Box<Guard>>,
 }
 
 /// All the settings of a chain that decide who gets through.

@@ -28,7 +28,7 @@ pub(crate) struct VirtualHost {
     /// In lower case: a name, `*`, or a name with `*` at one end.
     pub domains: Vec<String>,
     /// The first that matches is used.
-    pub routes: Vec<Route>,
+    pub routes: Vec<Arc<Route>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

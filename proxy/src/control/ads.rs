@@ -1,7 +1,7 @@
 //! Follows a control plane: applies each update, answers it, and keeps the subscriptions right.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     io,
     sync::Arc,
 };
@@ -12,7 +12,7 @@ use tokio::{task::spawn_local, time::Instant};
 use super::{Control, WARMING_TIME, clusters};
 use crate::{
     config::{Labels, Name, ServedSecret},
-    envoy::{self, Ads, Translated},
+    envoy::{self, Ads, KnownChains, Translated},
     observe::{ControlPlaneStats, Stats, UpdateStats},
     upstream::{Cluster, Connection},
 };
@@ -61,6 +61,8 @@ struct Follower {
     client: Client,
     /// The bootstrap's own resources, which the control plane cannot replace or remove.
     fixed: HashSet<(Kind, Name)>,
+    /// By the name of their listener.
+    known_chains: HashMap<Name, KnownChains>,
     stats: Stats<ControlPlaneStats>,
     cluster_updates: Stats<UpdateStats>,
     listener_updates: Stats<UpdateStats>,
@@ -76,6 +78,7 @@ impl Follower {
             control,
             client,
             fixed,
+            known_chains: HashMap::new(),
             stats: Stats::new("control_plane".into()),
             cluster_updates: Stats::new("cluster_manager.cds".into()),
             listener_updates: Stats::new("listener_manager.lds".into()),
@@ -120,7 +123,10 @@ impl Follower {
         {
             match kind {
                 Kind::Cluster => self.control.clusters.remove(name),
-                Kind::Listener => self.control.listeners.remove(name),
+                Kind::Listener => {
+                    self.known_chains.remove(name.as_str());
+                    self.control.listeners.remove(name);
+                }
                 _ => continue,
             }
             self.control
@@ -176,18 +182,21 @@ impl Follower {
                     control.clusters.set(&name, value, references.into(), &mut control.store);
                 faults.extend(outcome.err().map(|fault| format!("it {fault}")));
             }
-            Kind::Listener => match report(kind, envoy::listener(body), &mut faults) {
-                Translated { value: Some(mut listener), references, .. } => {
-                    listener.name = name;
-                    faults.extend(control.listeners.set(
-                        listener,
-                        references.into(),
-                        &control.clusters,
-                        &mut control.store,
-                    ));
+            Kind::Listener => {
+                let known = self.known_chains.entry(name.clone()).or_default();
+                match report(kind, envoy::listener_again(body, known), &mut faults) {
+                    Translated { value: Some(mut listener), references, .. } => {
+                        listener.name = name;
+                        faults.extend(control.listeners.set(
+                            listener,
+                            references.into(),
+                            &control.clusters,
+                            &mut control.store,
+                        ));
+                    }
+                    _ => control.listeners.remove(&name),
                 }
-                _ => control.listeners.remove(&name),
-            },
+            }
             Kind::Endpoints => {
                 if let Some(assignment) = report(kind, envoy::assignment(body), &mut faults).value {
                     control.set_assignment(&name, assignment);

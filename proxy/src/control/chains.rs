@@ -27,7 +27,7 @@ impl ChainSlot {
     /// `listener` names a chain that has no name. Call [`Self::refresh`] before use.
     pub(super) fn new(entry: ChainEntry, listener: &Name, previous: Option<Self>) -> Self {
         let name = if entry.name.is_empty() { listener.clone() } else { entry.name };
-        let declared = entry.chain.map(Arc::new);
+        let declared = entry.chain;
         match previous {
             Some(previous) if previous.declared == declared => Self { name, ..previous },
             Some(previous) => Self { name, declared, ..previous },
@@ -35,7 +35,7 @@ impl ChainSlot {
                 let serving = Err(refusal(&name, "is not built yet"));
                 Self {
                     name,
-                    matches: Arc::new(entry.matches),
+                    matches: entry.matches,
                     declared,
                     serving,
                     warming: Warming::NotWaiting,
@@ -59,7 +59,7 @@ impl ChainSlot {
         let declared = match &self.declared {
             Ok(declared) => declared.clone(),
             Err(rejected) => {
-                self.keep_last_good(rejected.guard.clone(), "was rejected", store);
+                self.keep_last_good(rejected.guard.as_deref().cloned(), "was rejected", store);
                 return None;
             }
         };
@@ -105,6 +105,7 @@ impl ChainSlot {
         let mut stand_in = config::Chain { access: waiting.access.clone(), ..(**current).clone() };
         match (&mut stand_in.service, &waiting.service) {
             (config::Service::Http(old), config::Service::Http(new)) => {
+                let old = Arc::make_mut(old);
                 (old.access, old.path) = (new.access.clone(), new.path)
             }
             (config::Service::Tcp(_), config::Service::Tcp(_)) => {}
@@ -193,7 +194,7 @@ impl ChainSlot {
             }
             _ => Arc::new(http::Service::new(
                 self.name.clone(),
-                http,
+                http.clone(),
                 router,
                 telemetry(http, store),
             )),
@@ -214,8 +215,8 @@ impl ChainSlot {
             Some(Service::Gateway(current)) => (current.http.clone(), current.tcp.clone()),
             _ => {
                 let telemetry = telemetry(&config.http, store);
-                let http =
-                    http::Service::new(name.clone(), &config.http, Arc::default(), telemetry);
+                let options = Arc::new(config.http.clone());
+                let http = http::Service::new(name.clone(), options, Arc::default(), telemetry);
                 let logs = store.sinks.logs(&config.tcp.logs, &mut store.slots);
                 (Arc::new(http), Arc::new(tcp::Service::new(&config.tcp, logs, &mut store.slots)))
             }

@@ -40,7 +40,7 @@ pub(super) fn assignment(
     pb.cluster_name.clear();
     cx.finish(&pb);
     Some(Assignment {
-        endpoints: groups.into_iter().flatten().collect(),
+        endpoints: groups.concat(),
         overprovisioning: overprovisioning.unwrap_or(Assignment::default().overprovisioning),
     })
 }

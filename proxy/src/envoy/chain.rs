@@ -1,6 +1,6 @@
 //! A filter chain: its TLS, its network filters, and what is kept of it when it is rejected.
 
-use std::{mem, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use envoy_types::pb::{
     envoy::{
@@ -44,12 +44,14 @@ pub(super) fn entry(cx: &mut Report, mut pb: pb::FilterChain) -> Option<ChainEnt
         cx.naming(|| title(&name, &matches), |cx| parts(cx, pb));
     let chain = match service {
         Some(service) => {
-            Ok(Chain { tls, handshake_timeout, limits, access: guard.connection_access, service })
+            let mut access = guard.connection_access;
+            access.shrink_to_fit();
+            Ok(Arc::new(Chain { tls, handshake_timeout, limits, access, service }))
         }
         None if refuses || cx.doubts() > doubts => Err(RejectedChain { guard: None }),
-        None => Err(RejectedChain { guard: Some(guard) }),
+        None => Err(RejectedChain { guard: Some(guard.into()) }),
     };
-    Some(ChainEntry { name, matches, chain })
+    Some(ChainEntry { name, matches: matches.into(), chain })
 }
 
 /// What to call a chain in a message. Kuma's names repeat, so it has the server names too.
@@ -142,7 +144,7 @@ fn extension(cx: &mut Report, any: &Any, parts: &mut Parts) -> Option<()> {
         let manager = cx.unpack(any)?;
         let http = connection_manager(cx, manager, &mut parts.guard);
         let caller_keys = std::mem::take(&mut parts.caller_keys);
-        parts.service = http.map(|http| Service::Http(Box::new(Http { caller_keys, ..http })));
+        parts.service = http.map(|http| Service::Http(Arc::new(Http { caller_keys, ..http })));
     } else {
         return cx.unknown_extension(any);
     }

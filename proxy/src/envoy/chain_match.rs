@@ -88,7 +88,7 @@ pub(super) fn reject_overlaps(cx: &mut Report, chains: Vec<ChainEntry>) -> Optio
         }
         refused.extend(Case::all(&entry.matches).filter(|case| seen.insert(*case)).map(|case| {
             let chain = Err(RejectedChain { guard: None });
-            ChainEntry { name: entry.name.clone(), matches: case.into(), chain }
+            ChainEntry { name: entry.name.clone(), matches: ChainMatch::from(case).into(), chain }
         }));
     }
     let rejected: HashSet<usize> = rivals.into_keys().collect();

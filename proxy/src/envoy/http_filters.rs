@@ -69,6 +69,7 @@ pub(super) fn http_filters(cx: &mut Report, all: Vec<HttpFilter>) -> HttpFilters
         let message = "the last filter must be the router";
         cx.beside_access(|cx| cx.error_at("http_filters", Code::Invalid, message));
     }
+    filters.access.shrink_to_fit();
     filters
 }
 

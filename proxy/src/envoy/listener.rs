@@ -2,18 +2,23 @@
 
 use std::mem;
 
+use bytes::Bytes;
 use envoy_types::pb::envoy::config::{
     core::v3::{TrafficDirection, address::Address as AddressKind, socket_address::Protocol},
     listener::v3 as pb,
 };
 
 use super::{
-    address, chain, chain_match, dns_filter, listener_filters,
+    KnownChains, address, chain, chain_match, dns_filter, listener_filters,
+    proto::wire,
     report::{Harmless, Report, take},
     telemetry,
     value::{self, allow_false, count, flag, text},
 };
 use crate::config::{Address, ChainEntry, Code, Intake, Listener, Name};
+
+/// The number of the field.
+const FILTER_CHAINS: u32 = 3;
 
 const HARMLESS: Harmless = Harmless {
     no_effect: &["metadata", "ignore_global_conn_limit", "bypass_overload_manager"],
@@ -32,6 +37,24 @@ const HARMLESS: Harmless = Harmless {
 
 /// The errors count for the caller, but leave a listener with no chains if it has an address.
 pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener> {
+    let listed = mem::take(&mut pb.filter_chains);
+    with_chains(cx, pb, listed, chain::entry)
+}
+
+/// As [`listener`]. Each chain is decoded in its turn, since thousands would take several times
+/// the memory of the result.
+pub(super) fn encoded(cx: &mut Report, body: &Bytes, known: &mut KnownChains) -> Option<Listener> {
+    let (listed, rest) = wire::take_out(body, FILTER_CHAINS);
+    let (pb, mut entry) = (cx.decode(&rest)?, known.renew());
+    with_chains(cx, pb, listed, |cx, chain| entry(cx, body.slice_ref(chain)))
+}
+
+fn with_chains<C>(
+    cx: &mut Report,
+    mut pb: pb::Listener,
+    listed: Vec<C>,
+    entry: impl FnMut(&mut Report, C) -> Option<ChainEntry>,
+) -> Option<Listener> {
     let is_udp = take_udp(&mut pb);
     let binding = cx.checked(|cx| take!(cx.required, pb.address, address::binding));
     let legacy_bound = pb.deprecated_v1.take().and_then(|mut v1| flag(&mut v1.bind_to_port));
@@ -56,6 +79,9 @@ pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener
     let (intake, inspection, settings) = if is_udp {
         let table = cx.checked(|cx| {
             let table = dns_filter::name_table(cx, &mut pb);
+            if !listed.is_empty() {
+                cx.error_at("filter_chains", Code::Unsupported, "is not supported");
+            }
             cx.finish_but(&pb, HARMLESS);
             table
         });
@@ -65,7 +91,7 @@ pub(super) fn listener(cx: &mut Report, mut pb: pb::Listener) -> Option<Listener
         let inspection = cx.checked(|cx| Some(listener_filters::inspection(cx, &mut pb, own_port)));
         let settings = cx.checked(|cx| {
             let keepalive = take!(cx.optional, pb.tcp_keepalive, address::keepalive);
-            let chains = chains(cx, &mut pb);
+            let chains = chains(cx, &mut pb, listed, entry);
             cx.finish_but(&pb, HARMLESS);
             Some((keepalive, chains?))
         });
@@ -107,11 +133,16 @@ fn take_udp(pb: &mut pb::Listener) -> bool {
 }
 
 /// The chains that have a match, and the default one.
-fn chains(cx: &mut Report, pb: &mut pb::Listener) -> Option<(Vec<ChainEntry>, Option<ChainEntry>)> {
-    if pb.filter_chains.is_empty() && pb.default_filter_chain.is_none() {
+fn chains<C>(
+    cx: &mut Report,
+    pb: &mut pb::Listener,
+    listed: Vec<C>,
+    entry: impl FnMut(&mut Report, C) -> Option<ChainEntry>,
+) -> Option<(Vec<ChainEntry>, Option<ChainEntry>)> {
+    if listed.is_empty() && pb.default_filter_chain.is_none() {
         cx.error_at("filter_chains", Code::Invalid, "a listener needs a filter chain");
     }
-    let chains = cx.checked(|cx| Some(take!(cx.list, pb.filter_chains, chain::entry)));
+    let chains = cx.checked(|cx| Some(cx.list("filter_chains", listed, entry)));
     let chains = chains.and_then(|chains| chain_match::reject_overlaps(cx, chains));
     let default_chain = take!(cx.optional, pb.default_filter_chain, chain::entry);
     Some((chains?, default_chain))

@@ -27,6 +27,7 @@ mod header_edits;
 mod health_check;
 mod http_filters;
 mod kafka_broker;
+mod known_chains;
 mod listener;
 mod listener_filters;
 mod lua;
@@ -56,6 +57,7 @@ mod value;
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use envoy_types::pb::envoy::{
     config::{
         bootstrap::v3 as pb, cluster::v3::Cluster, endpoint::v3::ClusterLoadAssignment,
@@ -70,6 +72,7 @@ pub(crate) use self::{
     bootstrap::Bootstrap,
     google_grpc::grpc_server,
     hds::{Hds, checked_cluster},
+    known_chains::KnownChains,
     proto::{encode, print},
     telemetry::node,
 };
@@ -103,7 +106,15 @@ pub(crate) struct References {
 
 /// A rejected listener has no chains. It has no value if it has no address to hold.
 pub(crate) fn listener(body: &[u8]) -> Translated<config::Listener> {
-    let mut translated = translate::<Listener, _>(body, listener::listener);
+    listener_again(&Bytes::copy_from_slice(body), &mut KnownChains::default())
+}
+
+/// As [`listener`], given what is `known` of its last version.
+pub(crate) fn listener_again(
+    body: &Bytes,
+    known: &mut KnownChains,
+) -> Translated<config::Listener> {
+    let mut translated = surveyed::<Listener, _>(body, |cx| listener::encoded(cx, body, known));
     if let Some(listener) = &translated.value {
         translated.name = listener.name.clone();
     }
@@ -143,7 +154,7 @@ pub(crate) fn secret(body: &[u8]) -> Translated<config::Secret> {
 pub(crate) fn bootstrap(root: &Node) -> Translated<Bootstrap> {
     let name = Name::from("bootstrap");
     let body = match encode(root, &pb::Bootstrap::full_name()) {
-        Ok(body) => bytes::Bytes::from(body),
+        Ok(body) => Bytes::from(body),
         Err(diagnostics) => {
             return Translated {
                 name,
@@ -168,9 +179,16 @@ fn translate<M: prost::Name + Default, T>(
     body: &[u8],
     translator: impl FnOnce(&mut Report, M) -> Option<T>,
 ) -> Translated<T> {
+    surveyed::<M, T>(body, |cx| cx.decode(body).and_then(|message| translator(cx, message)))
+}
+
+fn surveyed<M: prost::Name, T>(
+    body: &[u8],
+    translator: impl FnOnce(&mut Report) -> Option<T>,
+) -> Translated<T> {
     let Survey { references, unknown, .. } = Survey::of(&M::full_name(), body);
     let mut report = Report::new(unknown);
-    let value = report.decode(body).and_then(|message| translator(&mut report, message));
+    let value = translator(&mut report);
     // Every resource has its name in field 1, which can be read even if the rest is malformed.
     let name = Name::from(String::from_utf8_lossy(wire::field(body, 1)));
     Translated { name, value, references, diagnostics: report.into_diagnostics() }

@@ -54,7 +54,7 @@ pub(super) fn route_table(cx: &mut Report, mut pb: pb::RouteConfiguration) -> Op
 
 /// A table that refuses every request.
 pub(super) fn refusing() -> RouteTable {
-    let routes = vec![route::rejected(Name::default(), RouteMatch::everything())];
+    let routes = vec![route::rejected(Name::default(), RouteMatch::everything()).into()];
     let host = VirtualHost { name: Name::default(), domains: vec!["*".into()], routes };
     RouteTable { hosts: vec![host], ..RouteTable::default() }
 }
@@ -93,11 +93,12 @@ fn virtual_host(
             .unwrap_or(table.buffer_bytes),
             ..*table
         };
-        let routes = take!(cx.list, pb.routes, |cx, pb| route::route(cx, pb, &inherited));
+        let routes =
+            take!(cx.list, pb.routes, |cx, pb| route::route(cx, pb, &inherited).map(Arc::new));
         cx.finish_but(&pb, HOST_HARMLESS);
         Some(routes)
     });
-    let routes =
-        routes.unwrap_or_else(|| vec![route::rejected(name.clone(), RouteMatch::everything())]);
+    let routes = routes
+        .unwrap_or_else(|| vec![route::rejected(name.clone(), RouteMatch::everything()).into()]);
     Some(VirtualHost { name, domains, routes })
 }

@@ -120,7 +120,7 @@ impl Directory {
         }
         directory.audit = config.audit.map(|audit| Audit {
             name: audit.http.name.clone(),
-            http: serve(&Serves::Http(Box::new(audit.http))),
+            http: serve(&Serves::Http(Arc::new(audit.http))),
             tcp: serve(&Serves::Tcp(audit.tcp)),
             guard: audit.guard,
         });

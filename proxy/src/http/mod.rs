@@ -44,7 +44,7 @@ use crate::{
 /// One version of a chain's HTTP settings.
 pub(crate) struct Service {
     name: Name,
-    options: config::Http,
+    options: Arc<config::Http>,
     access: Access,
     steps: Vec<steps::Step>,
     pub router: Arc<Router>,
@@ -55,23 +55,13 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn new(
         name: Name,
-        config: &config::Http,
+        config: Arc<config::Http>,
         router: Arc<Router>,
         telemetry: Telemetry,
     ) -> Self {
         let scope = format!("http.{}", config.stat_name);
         let access = Access::new(&config.access, &format!("{scope}."));
         let steps = config.steps.iter().map(|step| steps::Step::new(step, &scope)).collect();
-        // The rules, routes and logs have been compiled, so they need not be kept twice.
-        let routes = config::RouteSource::Inline(config::RouteTable::default());
-        let options = config::Http {
-            access: Vec::new(),
-            steps: Vec::new(),
-            routes,
-            logs: Vec::new(),
-            tracing: None,
-            ..config.clone()
-        };
-        Self { name, options, access, steps, router, stats: Stats::new(scope), telemetry }
+        Self { name, options: config, access, steps, router, stats: Stats::new(scope), telemetry }
     }
 }

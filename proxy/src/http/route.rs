@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub(crate) struct Route {
-    pub(super) config: config::Route,
+    pub(super) config: Arc<config::Route>,
     pub(super) destinations: Destinations,
     /// The cluster of each of its mirrors.
     pub(super) mirrors: Vec<Arc<Slot>>,
@@ -20,7 +20,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(crate) fn new(config: &config::Route, slots: &mut Slots) -> Self {
+    pub(crate) fn new(config: &Arc<config::Route>, slots: &mut Slots) -> Self {
         let (destinations, mirrors) = match &config.action {
             RouteAction::Forward(forward) => (
                 Destinations::new(&forward.destinations, slots),

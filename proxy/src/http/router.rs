@@ -23,7 +23,8 @@ pub(crate) struct Router {
 
 impl Router {
     pub(crate) fn new(table: &RouteTable, slots: &mut Slots) -> Self {
-        let mut router = Self { ignore_port: table.ignore_port, ..Self::default() };
+        let hosts = Vec::with_capacity(table.hosts.len());
+        let mut router = Self { hosts, ignore_port: table.ignore_port, ..Self::default() };
         for (index, host) in table.hosts.iter().enumerate() {
             router.hosts.push(host.routes.iter().map(|route| Route::new(route, slots)).collect());
             for domain in &host.domains {
@@ -111,7 +112,7 @@ mod tests {
         let hosts = hosts.into_iter().map(|(domain, routes)| VirtualHost {
             name: domain.into(),
             domains: vec![domain.into()],
-            routes,
+            routes: routes.into_iter().map(Into::into).collect(),
         });
         Router::new(
             &RouteTable { hosts: hosts.collect(), ..RouteTable::default() },

@@ -100,8 +100,6 @@ group! {
 group! {
     /// Under `cluster.<name>`.
     ClusterStats {
-        membership_total: Gauge,
-        membership_healthy: Gauge,
         update_attempt: Counter,
         update_success: Counter,
         update_failure: Counter,

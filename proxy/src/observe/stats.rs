@@ -17,7 +17,10 @@ pub(crate) use super::histogram::Histogram;
 static WORKERS: AtomicUsize = AtomicUsize::new(0);
 
 /// Locked only to build configuration and to read stats, never to record one.
-static SCOPES: Mutex<BTreeMap<(String, TypeId), Weak<dyn Scope>>> = Mutex::new(BTreeMap::new());
+static SCOPES: Mutex<BTreeMap<Key, Weak<dyn Scope>>> = Mutex::new(BTreeMap::new());
+
+/// A group's prefix and type.
+type Key = (Arc<str>, TypeId);
 
 thread_local! {
     static WORKER: Cell<Option<usize>> = const { Cell::new(None) };
@@ -38,7 +41,7 @@ pub(crate) struct Stats<G>(Arc<Copies<G>>);
 
 /// A copy is allocated when its thread first uses it, so an unused service costs little.
 struct Copies<G> {
-    prefix: String,
+    prefix: Arc<str>,
     workers: Box<[OnceLock<Box<G>>]>,
     others: OnceLock<Box<G>>,
 }
@@ -47,6 +50,7 @@ impl<G: Group> Stats<G> {
     /// Shares the values of any live group of this type and prefix, so that they outlast updates.
     pub(crate) fn new(prefix: String) -> Self {
         let mut scopes = SCOPES.lock().unwrap_or_else(PoisonError::into_inner);
+        let prefix = Arc::<str>::from(prefix);
         let key = (prefix.clone(), TypeId::of::<G>());
         let live = scopes
             .get(&key)
@@ -130,7 +134,7 @@ fn read_where(is_wanted: fn(&Reading, bool) -> bool) -> BTreeMap<String, Reading
 pub(super) fn prefixes<G: Group>() -> Vec<String> {
     let scopes = SCOPES.lock().unwrap_or_else(PoisonError::into_inner);
     let keys = scopes.keys().filter(|(_, group)| *group == TypeId::of::<G>());
-    keys.map(|(prefix, _)| prefix.clone()).collect()
+    keys.map(|(prefix, _)| prefix.to_string()).collect()
 }
 
 trait Scope: Any + Send + Sync {

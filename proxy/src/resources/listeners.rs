@@ -69,8 +69,8 @@ fn listener(
         inspection: Inspection { balancers: settings.balancers.clone(), ..Inspection::default() },
         chains: vec![ChainEntry {
             name: chain_name,
-            matches: ChainMatch::default(),
-            chain: Ok(chain),
+            matches: ChainMatch::default().into(),
+            chain: Ok(chain.into()),
         }],
         default_chain: None,
     }

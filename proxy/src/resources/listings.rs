@@ -93,7 +93,7 @@ fn serves(service: &Service, destinations: Destinations, settings: &Settings) ->
             forward.host_rewrite = HostRewrite::Endpoint;
         }
         service.tuning.apply_to_route(&mut forward);
-        return Serves::Http(Box::new(route(service.name.value.clone(), forward)));
+        return Serves::Http(route(service.name.value.clone(), forward).into());
     }
     let mut tcp = tcp(service.stat_name(), destinations, settings);
     service.tuning.apply_to_tcp(&mut tcp);

@@ -52,7 +52,7 @@ pub(crate) struct Cluster {
     stat_name: Name,
     limits: Limits,
     members: Members,
-    /// One for each transport, one for plaintext, and then those that go around the parent.
+    /// One for each transport, and then those that are plaintext or go around the parent.
     links: Vec<Arc<Link>>,
     template: Option<Box<Template>>,
     breakers: Arc<Breakers>,
@@ -99,30 +99,36 @@ impl Cluster {
 
         let old_links = previous.map_or(&[][..], |previous| &previous.links);
         let guard = Arc::new(config.guard.clone());
-        let links = tls.into_iter().chain([None]).enumerate().map(|(at, tls)| {
-            let link = Link {
-                cluster: config.name.clone(),
-                tls: tls.map(ClientContext::new),
-                called_name: config.transports.get(at).map(|to| to.called_name).unwrap_or_default(),
-                starttls: config.transports.get(at).and_then(|to| to.starttls),
-                parent: parent.clone(),
-                connect_timeout: config.connect_timeout,
-                keepalive: config.keepalive,
-                source: config.source.clone(),
-                guard: guard.clone().into(),
-                http: config.http.clone(),
-                stats: stats.clone(),
-                breakers: breakers.clone(),
-                sensors: sensors.clone(),
-            };
-            link.or_existing(old_links)
-        });
-        let mut links: Vec<_> = links.collect();
+        let link = |transport: Option<&config::Transport>, tls: Option<ClientSettings>| Link {
+            cluster: config.name.clone(),
+            tls: tls.map(ClientContext::new),
+            called_name: transport.map(|to| to.called_name).unwrap_or_default(),
+            starttls: transport.and_then(|to| to.starttls),
+            parent: parent.clone(),
+            connect_timeout: config.connect_timeout,
+            keepalive: config.keepalive,
+            source: config.source.clone(),
+            guard: guard.clone().into(),
+            http: config.http.clone(),
+            stats: stats.clone(),
+            breakers: breakers.clone(),
+            sensors: sensors.clone(),
+        };
+        let links = config.transports.iter().zip(tls);
+        let mut links =
+            Vec::from_iter(links.map(|(to, tls)| link(Some(to), tls).or_existing(old_links)));
+        let mut plaintext = None;
         let endpoints = assignment.endpoints.iter().filter_map(|endpoint| {
             let has = |(key, value)| endpoint.transport_labels.get(key) == Some(value);
             let fitting =
                 config.transports.iter().position(|transport| transport.when.iter().all(has));
-            let mut link = links.get(fitting.unwrap_or(config.transports.len()))?.clone();
+            let mut link = match fitting {
+                Some(at) => links.get(at)?,
+                None => {
+                    plaintext.get_or_insert_with(|| link(None, None).among(&mut links, old_links))
+                }
+            }
+            .clone();
             if link.is_bypassed_by(&endpoint.location) {
                 let like = link.with(link.tls_settings().cloned(), guard.clone());
                 link = Link { parent: None, ..like }.among(&mut links, old_links);
@@ -141,7 +147,7 @@ impl Cluster {
         };
 
         let view = View::first(&members, previous, config.connect_timeout);
-        count_members(&stats, &view.roster);
+        members.count(&view.roster);
         let monitor = previous.and_then(|previous| previous.monitor.clone()).or_else(|| {
             (config.monitoring != Monitoring::default()).then(|| Monitor::start(sensors.clone()))
         });
@@ -269,7 +275,7 @@ impl Cluster {
 
     fn publish(&self, view: View) {
         if self.gauges.is_some() {
-            count_members(&self.stats, &view.roster);
+            self.members.count(&view.roster);
         }
         self.view.store(Arc::new(view));
         self.inform_children();
@@ -335,9 +341,4 @@ impl View {
             ),
         })
     }
-}
-
-fn count_members(stats: &ClusterStats, roster: &Roster) {
-    stats.membership_total.set(roster.hosts.len());
-    stats.membership_healthy.set(roster.healthy());
 }

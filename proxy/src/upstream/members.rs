@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub(super) struct Members {
-    pub endpoints: Vec<(Endpoint, Arc<Link>)>,
+    pub endpoints: Box<[(Endpoint, Arc<Link>)]>,
     pub overprovisioning: u32,
     pub balancing: Balancing,
     pub dns: DnsOptions,
@@ -71,6 +71,11 @@ impl Members {
             Location::Name { name, port } => Some((name.clone(), *port)),
             Location::Address(_) | Location::Called { .. } | Location::Original { .. } => None,
         })
+    }
+
+    pub(super) fn count(&self, roster: &Roster) {
+        self.stats.membership_total.set(roster.hosts.len());
+        self.stats.membership_healthy.set(roster.healthy());
     }
 
     /// Hosts that are among `previous` stay the same objects, and so keep their pools.

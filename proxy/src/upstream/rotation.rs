@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// In any run of picks as long as the sum of the weights, each choice comes up exactly its weight.
 pub(super) struct Rotation<T> {
     /// Each choice owns the positions from the previous one's end up to its own.
-    choices: Vec<(u64, T)>,
+    choices: Box<[(u64, T)]>,
     /// The step between positions. It visits all of them, and scatters a choice's turns evenly.
     stride: u64,
     turn: AtomicU64,
@@ -13,7 +13,8 @@ pub(super) struct Rotation<T> {
 
 impl<T> Rotation<T> {
     pub(super) fn new(weighted: impl IntoIterator<Item = (u64, T)>) -> Self {
-        let mut choices: Vec<_> = weighted.into_iter().filter(|(weight, _)| *weight > 0).collect();
+        let mut choices: Box<[_]> =
+            weighted.into_iter().filter(|(weight, _)| *weight > 0).collect();
         let unit = choices.iter().fold(0, |unit, (weight, _)| gcd(unit, *weight));
         let mut total: u64 = 0;
         for (weight, _) in &mut choices {

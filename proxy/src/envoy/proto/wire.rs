@@ -45,6 +45,23 @@ pub(crate) fn field(body: &[u8], number: u32) -> &[u8] {
     fields(body).filter(|field| field.0 == number).last().map_or(&[], |field| field.1)
 }
 
+/// The items of a list of messages, and the message without them. What is malformed stays in it.
+pub(crate) fn take_out(mut body: &[u8], list: u32) -> (Vec<&[u8]>, Vec<u8>) {
+    let (mut items, mut rest) = (Vec::new(), Vec::new());
+    loop {
+        let mut after = body;
+        let Ok((number, wire_type)) = decode_key(&mut after) else { break };
+        let Some(content) = take(wire_type, &mut after) else { break };
+        match (number, wire_type) == (list, WireType::LengthDelimited) {
+            true => items.push(content),
+            false => rest.extend(body.iter().take(body.len() - after.len())),
+        }
+        body = after;
+    }
+    rest.extend_from_slice(body);
+    (items, rest)
+}
+
 pub(crate) fn put_bytes(out: &mut Vec<u8>, number: u32, content: &[u8]) {
     encode_key(number, WireType::LengthDelimited, out);
     encode_varint(content.len() as u64, out);

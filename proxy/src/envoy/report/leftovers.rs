@@ -43,6 +43,11 @@ impl Report {
         self.warn(Code::Unsupported, "is not supported, and is ignored");
     }
 
+    /// For a part that has been reported on before.
+    pub(crate) fn pass_over(&mut self) {
+        self.take_unknown();
+    }
+
     /// Reports each field that is still set as an error.
     pub(crate) fn finish<M: Name>(&mut self, rest: &M) {
         self.finish_but(rest, Harmless::no_effect(&[]));

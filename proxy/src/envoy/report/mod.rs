@@ -33,6 +33,8 @@ pub(super) use take;
 pub(super) struct Report {
     path: Path,
     diagnostics: Vec<Diagnostic>,
+    /// How many errors there are, contained or not.
+    errors: usize,
     /// How many errors have not been contained.
     faults: usize,
     /// How many errors could bear on who gets through.
@@ -44,7 +46,8 @@ pub(super) struct Report {
 /// Moving through a message. A translator that returns `None` has reported why.
 impl Report {
     pub(super) fn new(unknown: BTreeMap<String, BTreeSet<u32>>) -> Self {
-        Self { path: Path::default(), diagnostics: Vec::new(), faults: 0, doubts: 0, unknown }
+        let (path, diagnostics) = Default::default();
+        Self { path, diagnostics, errors: 0, faults: 0, doubts: 0, unknown }
     }
 
     pub(super) fn into_diagnostics(self) -> Vec<Diagnostic> {
@@ -117,6 +120,7 @@ impl Report {
         entries: HashMap<String, I>,
         mut translate: impl FnMut(&mut Self, String, I) -> Option<T>,
     ) -> Vec<T> {
+        let mut translated = Vec::with_capacity(entries.len());
         let entries = BTreeMap::from_iter(entries).into_iter();
         let entry = |(key, value): (String, I)| {
             self.field(name, value, |cx, value| {
@@ -124,7 +128,8 @@ impl Report {
                 translate(cx, key, value)
             })
         };
-        entries.filter_map(entry).collect()
+        translated.extend(entries.filter_map(entry));
+        translated
     }
 
     pub(super) fn variant<E: TryFrom<i32>>(&mut self, name: &'static str, value: i32) -> Option<E> {
@@ -200,6 +205,7 @@ impl Report {
 
     fn push_error(&mut self, code: Code, path: String, message: String) {
         self.diagnostics.push(Diagnostic::error(code, path, message));
+        self.errors += 1;
         self.faults += 1;
         self.doubts += 1;
     }
@@ -231,6 +237,7 @@ impl Report {
         for diagnostic in self.diagnostics.iter_mut().skip(start) {
             if diagnostic.is_error() && diagnostic.code == Code::Unsupported {
                 diagnostic.severity = Severity::Warning;
+                self.errors -= 1;
                 self.faults -= 1;
                 self.doubts -= 1;
             }
@@ -244,6 +251,10 @@ impl Report {
         let value = part(self);
         self.doubts = doubts;
         value
+    }
+
+    pub(super) fn errors(&self) -> usize {
+        self.errors
     }
 
     /// Grows with each error that could bear on who gets through, contained or not.

@@ -7,6 +7,8 @@ mod log_filter;
 mod log_format;
 mod tracing;
 
+use std::sync::Arc;
+
 use envoy_types::pb::envoy::{
     config::{accesslog::v3 as pb, core::v3 as core},
     extensions::filters::network::{
@@ -40,8 +42,9 @@ pub(super) fn tracing(cx: &mut Report, pb: Option<manager::Tracing>) -> Option<T
 /// Tells a chain's tracer that its listener is outbound.
 pub(super) fn face_outwards(entry: &mut ChainEntry) {
     if let Ok(chain) = &mut entry.chain
-        && let Service::Http(http) = &mut chain.service
-        && let Some(tracing) = &mut http.tracing
+        && matches!(&chain.service, Service::Http(http) if http.tracing.is_some())
+        && let Service::Http(http) = &mut Arc::make_mut(chain).service
+        && let Some(tracing) = &mut Arc::make_mut(http).tracing
     {
         tracing.outbound = true;
     }

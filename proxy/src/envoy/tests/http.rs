@@ -19,8 +19,8 @@ fn manager(fields: &str) -> Translated<config::Listener> {
 }
 
 fn http(listener: Translated<config::Listener>) -> Http {
-    match listener.clean().chains.remove(0).chain.unwrap().service {
-        Service::Http(http) => *http,
+    match listener.clean().chains.remove(0).chain.unwrap().service.clone() {
+        Service::Http(http) => (*http).clone(),
         _ => panic!(),
     }
 }
@@ -36,7 +36,7 @@ fn routes(routes: &str) -> Translated<RouteTable> {
 
 fn forward(fields: &str) -> Forward {
     let mut table = routes(&format!("{{match: {{prefix: /}}, route: {{{fields}}}}}")).clean();
-    match table.hosts.remove(0).routes.remove(0).action {
+    match table.hosts.remove(0).routes.remove(0).action.clone() {
         RouteAction::Forward(forward) => forward,
         _ => panic!(),
     }

@@ -26,12 +26,12 @@ fn unset_fields_take_envoys_defaults() {
     assert_eq!(&*listener.stat_name, "[__]_80");
     assert!(listener.binding.reuse_port && !listener.inspection.tls);
     let chain = listener.chains[0].chain.clone().unwrap();
-    let tls = chain.tls.unwrap();
+    let tls = chain.tls.clone().unwrap();
     assert_eq!(tls.identity, Provided::Secret("id".into()));
     assert_eq!(tls.validation.unwrap().secret.as_deref(), Some("ca"));
     assert!(tls.require_client_certificate && tls.resumption);
     assert_eq!(tls.parameters.max_version, TlsVersion::V1_3);
-    let Service::Tcp(tcp) = chain.service else { panic!() };
+    let Service::Tcp(tcp) = &chain.service else { panic!() };
     assert_eq!(
         tcp.destinations,
         Destination { cluster: "c".into(), subset: Default::default() }.alone()
@@ -157,4 +157,29 @@ fn a_field_newer_than_the_schema_rejects_only_its_chain() {
     let listener = envoy::listener(&body);
     assert_eq!(listener.errors(), [(Code::Unsupported, "filter_chains[1]")]);
     assert_eq!([0, 1, 2].map(|index| listener.chain(index).is_ok()), [true, false, true]);
+}
+
+#[test]
+fn an_update_keeps_the_sound_chains_that_it_repeats_and_reports_the_others_again() {
+    let mut known = envoy::KnownChains::default();
+    let mut update = |clusters: [&str; 3]| {
+        let chains = clusters.iter().zip(1..).map(|(cluster, port)| {
+            format!(
+                "{{filter_chain_match: {{destination_port: {port}}},
+                   filters: {{typed_config: {{!Tcp, stat_prefix: a, {cluster}}}}}}}"
+            )
+        });
+        let yaml = listener_yaml(&format!("filter_chains: [{}]", Vec::from_iter(chains).join(",")));
+        envoy::listener_again(&encoded(&yaml, LISTENER).into(), &mut known)
+    };
+    let faulty = "cluster: c, tunneling_config: {hostname: a}";
+    let versions = ["cluster: b", "cluster: other"].map(|it| update(["cluster: a", it, faulty]));
+
+    let is_kept = |index| {
+        let [old, new] = versions.each_ref().map(|it| it.chain(index).as_ref().unwrap());
+        std::sync::Arc::ptr_eq(old, new)
+    };
+    assert_eq!([is_kept(0), is_kept(1)], [true, false]);
+    assert!(versions[1].chain(2).is_err() && !versions[1].diagnostics.is_empty());
+    assert_eq!(versions[0].diagnostics, versions[1].diagnostics);
 }

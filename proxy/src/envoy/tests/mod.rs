@@ -100,7 +100,7 @@ impl<T> Translated<T> {
 }
 
 impl Translated<config::Listener> {
-    fn chain(&self, index: usize) -> &Result<Chain, config::RejectedChain> {
+    fn chain(&self, index: usize) -> &Result<std::sync::Arc<Chain>, config::RejectedChain> {
         &self.value.as_ref().unwrap().chains[index].chain
     }
 }

@@ -10,7 +10,7 @@ fn chain_with(fields: &str) -> Translated<config::Listener> {
 }
 
 fn filter(fields: &str) -> Rbac {
-    chain_with(fields).clean().chains.remove(0).chain.unwrap().access.remove(0)
+    chain_with(fields).clean().chains.remove(0).chain.unwrap().access[0].clone()
 }
 
 fn outline(rules: &Rules) -> Vec<(&str, bool)> {

@@ -19,8 +19,10 @@ use crate::{
 };
 
 group! {
-    /// Under `cluster.<name>`.
+    /// Under `cluster.<name>`. Every cluster writes these, so they are apart from the large group.
     BalancerStats {
+        membership_total: Gauge,
+        membership_healthy: Gauge,
         lb_healthy_panic: Counter,
         lb_subsets_active: Gauge,
         lb_subsets_selected: Counter,

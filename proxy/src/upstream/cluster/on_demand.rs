@@ -160,7 +160,7 @@ impl Cluster {
         let mut locations = self.members.endpoints.iter().map(|(endpoint, _)| &endpoint.location);
         let chosen_by_caller = locations.any(|at| matches!(at, Location::Called { .. }));
         let members = Members {
-            endpoints,
+            endpoints: endpoints.into(),
             overprovisioning: self.members.overprovisioning,
             balancing: with_small_tables(self.members.balancing.clone()),
             dns: DnsOptions { chosen_by_caller, ..self.members.dns },
