@@ -11,7 +11,7 @@ ARG BINARY=compiled
 FROM ${RUST_IMAGE} AS compiled
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package postern && cp target/release/postern /postern
+RUN binary=$(release/binary) && cp "$binary" /postern
 
 FROM ${RUST_IMAGE} AS prebuilt
 COPY postern /postern

@@ -1,11 +1,22 @@
 //! Pinning to a core, and reading a process's CPU time.
 
-use std::{fs, io, ops::Sub};
+use std::{fs, io, ops::Sub, sync::LazyLock};
 
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-pub(crate) const PROXY_CORE: usize = 0;
-pub(crate) const LOAD_CORE: usize = 1;
+/// The first two that this process was allowed at its start. They are the same if it had only one.
+pub(crate) static CORES: LazyLock<Cores> = LazyLock::new(|| {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    let mut cores = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core));
+    let proxy = cores.next().unwrap_or(0);
+    Cores { proxy, load: cores.next().unwrap_or(proxy) }
+});
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cores {
+    pub(crate) proxy: usize,
+    pub(crate) load: usize,
+}
 
 /// The unit of the times in `/proc`, whatever the kernel's own tick is.
 const TICKS_PER_SECOND: f64 = 100.0;

@@ -54,7 +54,7 @@ async fn compare(options: Options) -> io::Result<()> {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     setrlimit(Resource::Nofile, limit)?;
-    cpu::pin_to(&[cpu::LOAD_CORE])?;
+    cpu::pin_to(&[cpu::CORES.load])?;
     match options.hold {
         Some(seconds) => groups::hold(&options, &programs, seconds).await,
         None => report(&options, &programs).await,

@@ -21,9 +21,9 @@ pub(crate) struct Options {
     /// The scenarios of the throughput group [default: all but Kafka's]
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     pub(crate) scenarios: Vec<Scenario>,
-    /// Whom to measure; postern-kafka is `protocol: kafka`, and runs only the Kafka scenarios
+    /// Whom to measure; postern-run is `postern run`, in http1-plain and Kafka's scenarios
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
-    #[arg(default_value = "envoy,haproxy,nginx,postern,postern-kafka")]
+    #[arg(default_value = "envoy,haproxy,nginx,postern,postern-run")]
     pub(crate) proxies: Vec<Kind>,
     /// Runs of each proxy in each case
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
@@ -54,7 +54,7 @@ pub(crate) struct Options {
     /// For a profiler: keep one scenario running against one proxy this long, and print its pid
     #[arg(long, value_name = "SECONDS", conflicts_with_all = ["rounds", "groups", "chart"])]
     pub(crate) hold: Option<u16>,
-    /// The postern to measure [default: a release build of this tree]
+    /// The postern to measure [default: what release/binary builds of this tree]
     #[arg(long, value_name = "FILE")]
     postern: Option<PathBuf>,
     /// The Envoy to measure [default: the pinned release]
@@ -107,7 +107,7 @@ impl Options {
             Kind::Envoy => &self.envoy,
             Kind::Haproxy => &self.haproxy,
             Kind::Nginx => &self.nginx,
-            Kind::Postern | Kind::PosternKafka => &self.postern,
+            Kind::Postern | Kind::PosternRun => &self.postern,
         };
         self.proxies.iter().map(|&kind| Program::find(kind, given(kind).clone())).collect()
     }

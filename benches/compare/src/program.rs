@@ -8,7 +8,7 @@ use std::{
 
 use clap::ValueEnum;
 
-use crate::scenario::{Forwarding, Scenario};
+use crate::scenario::Scenario;
 
 const INSTALL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/interop/install");
 
@@ -18,13 +18,13 @@ pub(crate) enum Kind {
     Haproxy,
     Nginx,
     Postern,
-    /// postern reading Kafka's frames, where the others carry them as bytes.
-    PosternKafka,
+    /// `postern run`, with an access log. It reads Kafka's frames, which the others carry as bytes.
+    PosternRun,
 }
 
 impl Kind {
     pub(crate) fn takes_part_in(self, scenario: Scenario) -> bool {
-        self != Self::PosternKafka || matches!(scenario.shape().forwarding, Forwarding::Kafka(_))
+        self != Self::PosternRun || scenario == Scenario::Http1Plain || scenario.is_kafka()
     }
 
     /// What the install script calls its program.
@@ -33,7 +33,7 @@ impl Kind {
             Self::Envoy => "envoy",
             Self::Haproxy => "haproxy",
             Self::Nginx => "nginx",
-            Self::Postern | Self::PosternKafka => "postern",
+            Self::Postern | Self::PosternRun => "postern",
         }
     }
 }
@@ -45,7 +45,7 @@ impl fmt::Display for Kind {
             Self::Haproxy => "HAProxy",
             Self::Nginx => "nginx",
             Self::Postern => "postern",
-            Self::PosternKafka => "postern, `protocol: kafka`",
+            Self::PosternRun => "`postern run`",
         })
     }
 }

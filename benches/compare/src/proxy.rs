@@ -11,14 +11,18 @@ use std::{
 };
 
 use postern_lab::{Caller, DEADLINE, Lab};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::cpu::{self, LOAD_CORE, PROXY_CORE};
+use crate::cpu::{self, CORES, Cores};
 
 /// Envoy can take more than a minute over 5,000 services.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// Dropping it kills it.
+/// How long a proxy has to exit by itself, which is when an instrumented one writes its profile.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Dropping it stops it.
 pub(crate) struct Proxy {
     child: Child,
     log: PathBuf,
@@ -31,9 +35,10 @@ impl Proxy {
         let output = File::create(&log)?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
 
-        cpu::pin_to(if workers == 1 { &[PROXY_CORE] } else { &[PROXY_CORE, LOAD_CORE] })?;
+        let Cores { proxy, load } = *CORES;
+        cpu::pin_to(&[proxy, if workers == 1 { proxy } else { load }])?;
         let proxy = command.spawn().map(|child| Self { child, log });
-        cpu::pin_to(&[LOAD_CORE])?;
+        cpu::pin_to(&[load])?;
         proxy
     }
 
@@ -81,6 +86,13 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
+        let (pid, start) = (Pid::from_child(&self.child), Instant::now());
+        let mut is_running = || matches!(self.child.try_wait(), Ok(None));
+        if is_running() && kill_process(pid, Signal::INT).is_ok() {
+            while is_running() && start.elapsed() < GRACE {
+                std::thread::sleep(GRACE / 200);
+            }
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

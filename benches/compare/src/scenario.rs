@@ -87,6 +87,10 @@ impl Scenario {
         };
         Shape { title, entry, forwarding, unit, callers }
     }
+
+    pub(crate) fn is_kafka(self) -> bool {
+        matches!(self.shape().forwarding, Forwarding::Kafka(_))
+    }
 }
 
 impl Unit {

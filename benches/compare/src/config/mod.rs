@@ -57,9 +57,10 @@ pub(crate) fn command(program: &Program, lab: &Lab, site: &Site) -> Command {
             .arg("-c")
             .arg(lab.file("nginx.conf", nginx::configuration(&program.path, lab, site)))
             .env("OPENSSL_CONF", openssl()),
-        Kind::PosternKafka => command
+        Kind::PosternRun => command
             .arg("run")
-            .arg(lab.resources("services.yaml", [resources::kafka_service(lab, site)]))
+            .arg(lab.resources("services.yaml", [resources::service(lab, site)]))
+            .args(["--access-log", "/dev/null"])
             .args(["--workers", "1", "--listen", &lab.address().to_string()])
             .args(["--admin", &site.admin.to_string()])
             .args(["--dns-server", &lab.dns.address.to_string()]),

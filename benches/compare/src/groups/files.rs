@@ -6,7 +6,7 @@ use postern_lab::{Ca, Lab, Proxy};
 use serde_json::json;
 
 use crate::{
-    cpu::PROXY_CORE,
+    cpu::CORES,
     options::Options,
     program::Program,
     report::{Section, Table, grouped, ranged},
@@ -75,7 +75,7 @@ async fn cost(lab: &Lab) -> Cost {
     let mebibytes = |proxy: &Proxy| proxy.resident_memory() as f64 / f64::from(1 << 20);
 
     let (launch, start) =
-        (lab.launch().under(["taskset", "-c", &PROXY_CORE.to_string()]), Instant::now());
+        (lab.launch().under(["taskset", "-c", &CORES.proxy.to_string()]), Instant::now());
     let proxy = launch.run(&lab.folder().join("services")).await;
     let (ready, memory) = (milliseconds(start), mebibytes(&proxy));
 
@@ -84,7 +84,10 @@ async fn cost(lab: &Lab) -> Cost {
         declare(lab, 0, port);
         proxy.reload().await;
     }
-    Cost { ready, memory, edit: milliseconds(start) / f64::from(EDITS), edited: mebibytes(&proxy) }
+    let (edit, edited) = (milliseconds(start) / f64::from(EDITS), mebibytes(&proxy));
+    proxy.terminate();
+    proxy.exited().await;
+    Cost { ready, memory, edit, edited }
 }
 
 fn declare(lab: &Lab, number: usize, port: u16) {

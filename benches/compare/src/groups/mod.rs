@@ -76,7 +76,7 @@ impl Group {
 
 fn scenarios(kafka: bool) -> Vec<Scenario> {
     let all = Scenario::value_variants().iter().copied();
-    all.filter(|&scenario| Kind::PosternKafka.takes_part_in(scenario) == kafka).collect()
+    all.filter(|scenario| scenario.is_kafka() == kafka).collect()
 }
 
 /// Memory is linear if `each` costs about as much at the largest count as at a fifth of it or less.

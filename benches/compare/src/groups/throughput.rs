@@ -42,7 +42,9 @@ pub(super) async fn run(
         let entrants: Vec<_> =
             programs.iter().filter(|it| it.kind.takes_part_in(scenario)).collect();
         if entrants.is_empty() {
-            return Err(io::Error::other("postern-kafka runs only the Kafka scenarios"));
+            return Err(io::Error::other(
+                "postern-run runs only http1-plain and Kafka's scenarios",
+            ));
         }
         heats.push((scenario, entrants, Rc::new(Credentials::new(scenario)?)));
     }
@@ -100,7 +102,7 @@ fn section(scenarios: &[Scenario], proxies: &[Kind], samples: Samples) -> Sectio
             section.targets.push(Target::new(shape.title, bound, peer, ratio(Kind::Postern, peer)));
         }
         let bar = |&kind: &Kind| Some((kind, ratio(kind, Kind::Envoy).spread()?));
-        let bars = proxies.iter().filter_map(bar).collect();
+        let bars = proxies.iter().filter(|it| **it != Kind::PosternRun).filter_map(bar).collect();
         section.chart.push(chart::Row { title: shape.title, bars });
 
         let mut title = format!("{}: {}", shape.title, shape.unit.name());

@@ -12,7 +12,7 @@ pub(crate) fn describe(programs: &[Program]) -> io::Result<String> {
     let processors = processors(&fs::read_to_string("/proc/cpuinfo")?);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let kernel: Vec<_> = kernel.trim().split('.').take(2).collect();
-    let programs = programs.iter().filter(|program| program.kind != Kind::PosternKafka);
+    let programs = programs.iter().filter(|program| program.kind != Kind::PosternRun);
     let versions: Vec<_> = programs.map(|it| format!("{} {}", it.kind, it.version)).collect();
     Ok(format!(
         "- Machine: {processors}, with Linux {}.\n- Programs: {}.",
