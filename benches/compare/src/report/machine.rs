@@ -12,11 +12,13 @@ pub(crate) fn describe(programs: &[Program]) -> io::Result<String> {
     let processors = processors(&fs::read_to_string("/proc/cpuinfo")?);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let kernel: Vec<_> = kernel.trim().split('.').take(2).collect();
+    let congestion = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control")?;
     let programs = programs.iter().filter(|program| program.kind != Kind::PosternRun);
     let versions: Vec<_> = programs.map(|it| format!("{} {}", it.kind, it.version)).collect();
     Ok(format!(
-        "- Machine: {processors}, with Linux {}.\n- Programs: {}.",
+        "- Machine: {processors}, with Linux {} and {} congestion control.\n- Programs: {}.",
         kernel.join("."),
+        congestion.trim().to_uppercase(),
         versions.join(", ")
     ))
 }
