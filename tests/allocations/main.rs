@@ -24,10 +24,10 @@ const SAMPLES: usize = 200;
 const BUDGETS: [(Path, usize, usize); 6] = [
     (Path::Tcp, 0, 2_400),
     (Path::MtlsToTcp, 2, 9_900),
-    (Path::Http1, 38, 11_200),
+    (Path::Http1, 37, 10_700),
     (Path::Http2, 28, 54_500),
-    (Path::Grpc, 44, 47_000),
-    (Path::Gateway, 28, 4_200),
+    (Path::Grpc, 46, 47_000),
+    (Path::Gateway, 28, 3_900),
 ];
 
 /// Every HTTP path ends in TLS origination, and all but the gateway's begin with mTLS and RBAC.

@@ -185,8 +185,7 @@ fn handler(
     let session = session.clone();
     service_fn(move |request| {
         let ticket = Ticket::new(&session, &request);
-        // Unboxed, each HTTP/2 stream would copy its kilobytes several times on the way to its task.
-        Box::pin(handler::handle(request, ticket))
+        handler::handle(request, ticket)
     })
 }
 

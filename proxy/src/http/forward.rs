@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub(super) async fn act(
-    head: Head,
+    head: &mut Head,
     body: Incoming,
     version: Version,
     route: &Route,
@@ -28,7 +28,7 @@ pub(super) async fn act(
 ) -> Result<Response<Content>, Refusal> {
     match &route.config.action {
         RouteAction::Forward(action) => forward(head, body, version, route, action, ticket).await,
-        RouteAction::Redirect(to) => redirect(&head, route, to),
+        RouteAction::Redirect(to) => redirect(head, route, to),
         RouteAction::Respond { status, body } => Ok(Content::text(*status, body.clone())),
         RouteAction::Rejected => {
             Err(Failure::new(Cause::Misconfigured, "the route's configuration was rejected").into())
@@ -37,7 +37,7 @@ pub(super) async fn act(
 }
 
 async fn forward(
-    mut head: Head,
+    head: &mut Head,
     body: Incoming,
     version: Version,
     route: &Route,
@@ -52,21 +52,21 @@ async fn forward(
     let (mut unread, mut upload) = (Some(body), Upload::empty());
     let (mut retries, mut first_sent) = (None, None);
     loop {
-        let cluster = cluster(slot, &head, action, ticket)?;
-        let affinity = Affinity::new(&action.hash, &cluster, &head, ticket.session.caller.source);
+        let cluster = cluster(slot, head, action, ticket)?;
+        let affinity = Affinity::new(&action.hash, &cluster, head, ticket.session.caller.source);
         let host = pick(&cluster, subset, affinity.hash, retries.as_mut(), ticket)
             .await
             .map_err(|failure| failure.of(&slot.name))?;
-        apply_route(&mut head, route, action, own_edits)?;
+        apply_route(head, route, action, own_edits)?;
         if let Some(body) = unread.take() {
-            let observer = mirror::start((&head, &body, version), route, action, ticket);
+            let observer = mirror::start((head, &body, version), route, action, ticket);
             if !body.is_end_stream() {
                 upload = Upload::new(body, observer, trailers);
             }
             retries = (action.retry.as_ref())
-                .and_then(|policy| Retries::begin(policy, &head, &mut upload, action.buffer_bytes));
+                .and_then(|policy| Retries::begin(policy, head, &mut upload, action.buffer_bytes));
         }
-        address_to(&mut head, &host, action, ticket);
+        address_to(head, &host, action, ticket);
 
         let sent = *first_sent.get_or_insert_with(Instant::now);
         let outcome = attempt(&host, head, upload, version, ticket).await;
@@ -86,7 +86,7 @@ async fn forward(
         drop(outcome);
         ticket.pause(again.pause).await.map_err(|failure| failure.of(&slot.name))?;
         host.stats().count_retry(again.told);
-        (head, upload) = (ticket.head_as_admitted()?, again.upload);
+        (*head, upload) = (ticket.head_as_admitted()?, again.upload);
     }
 }
 
@@ -163,16 +163,16 @@ pub(super) fn address_to(head: &mut Head, host: &Host, action: &Forward, ticket:
 
 async fn attempt(
     host: &Arc<Host>,
-    head: Head,
+    head: &mut Head,
     upload: Upload,
     version: Version,
     ticket: &Ticket,
 ) -> Result<Response<Download>, Failure> {
-    let sending = upstream::http::send(host, head, upload, version, |address| {
+    let sending = pin!(upstream::http::send(host, head, upload, version, |address| {
         ticket.begin_attempt();
         ticket.connected(host, address)
-    });
-    let outcome = ticket.unless_aborted(pin!(sending)).await;
+    }));
+    let outcome = ticket.unless_aborted(sending).await;
     ticket.end_attempt();
     outcome.map_err(|failure| host.blame(failure))
 }

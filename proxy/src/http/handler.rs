@@ -1,8 +1,8 @@
 //! Takes one request from its arrival to its route's action.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, pin::Pin};
 
-use http::{HeaderValue, Method, Request, Response, header::CONNECTION};
+use http::{HeaderValue, Method, Request, Response, Version, header::CONNECTION};
 use hyper::body::Incoming;
 
 use super::{
@@ -20,19 +20,52 @@ use crate::{
     observe::undeclared,
 };
 
-pub(super) async fn handle(
+/// A request that has been checked, and what was seen of it before.
+struct Accepted {
+    head: Head,
+    body: Incoming,
+    version: Version,
+    websocket: bool,
+    credentials: Option<HeaderValue>,
+}
+
+/// The future is boxed, or each HTTP/2 stream would copy it several times on the way to its task.
+pub(super) fn handle(
     request: Request<Incoming>,
     ticket: Ticket,
-) -> Result<Response<Reply>, Infallible> {
-    let is_head = request.method() == Method::HEAD;
-    let is_connect = request.method() == Method::CONNECT;
-    let mut grpc = false;
-    let outcome = serve(request, &ticket, &mut grpc).await;
+) -> Pin<Box<impl Future<Output = Result<Response<Reply>, Infallible>>>> {
+    let method = request.method().clone();
+    let accepted = accept(request, &ticket);
+    Box::pin(async move {
+        let grpc = accepted.as_ref().is_ok_and(|accepted| accepted.head.is_grpc());
+        let outcome = match accepted {
+            Ok(accepted) => serve(accepted, &ticket, grpc).await,
+            Err(refusal) => Err(refusal),
+        };
+        Ok(respond(outcome, ticket, &method, grpc))
+    })
+}
+
+fn accept(mut request: Request<Incoming>, ticket: &Ticket) -> Result<Accepted, Refusal> {
+    let version = request.version();
+    let websocket = request::is_websocket(&request, ticket);
+    let credentials = request::take_credentials(&mut request, ticket);
+    let (mut head, body) = request::accept(request, ticket, websocket)?;
+    ticket.record(|record| record.accepted(&mut head, &ticket.service.telemetry));
+    Ok(Accepted { head, body, version, websocket, credentials })
+}
+
+fn respond(
+    outcome: Result<Response<Content>, Refusal>,
+    ticket: Ticket,
+    method: &Method,
+    grpc: bool,
+) -> Response<Reply> {
     ticket.answered.set(!matches!(&outcome, Err(it) if it.failure.cause() == Cause::CallerClosed));
     let mut response = outcome.unwrap_or_else(|refusal| {
         ticket.log(&refusal.failure);
         // What an eager caller sent for its tunnel must not be read as a request.
-        if is_connect && ticket.session.is_http1() {
+        if method == Method::CONNECT && ticket.session.is_http1() {
             ticket.session.finish();
         }
         refusal.into_response(grpc, &ticket)
@@ -49,21 +82,14 @@ pub(super) async fn handle(
     ticket.service.stats.count_response(response.status());
     ticket.record(|record| record.responding(&response));
     ticket.grpc.get().inspect(|meter| meter.responding(&response));
-    Ok(response.map(|content| Reply::new(content, ticket, is_head)))
+    response.map(|content| Reply::new(content, ticket, method == Method::HEAD))
 }
 
 async fn serve(
-    mut request: Request<Incoming>,
+    Accepted { mut head, body, version, websocket, credentials }: Accepted,
     ticket: &Ticket,
-    grpc: &mut bool,
+    grpc: bool,
 ) -> Result<Response<Content>, Refusal> {
-    let service = &*ticket.service;
-    let version = request.version();
-    let websocket = request::is_websocket(&request, ticket);
-    let credentials = request::take_credentials(&mut request, ticket);
-    let (mut head, body) = request::accept(request, ticket, websocket)?;
-    ticket.record(|record| record.accepted(&mut head, &service.telemetry));
-    *grpc = head.is_grpc();
     ticket.admit(&head)?;
     if let Some(identifying) = ticket.identify(credentials) {
         identifying.await?;
@@ -76,7 +102,7 @@ async fn serve(
             if head.method == Method::CONNECT {
                 return Box::pin(switch::connect(&head, &**guide, ticket)).await;
             }
-            let routed = ticket.keep_route(guide.route(ticket.caller(), &head.authority, *grpc)?);
+            let routed = ticket.keep_route(guide.route(ticket.caller(), &head.authority, grpc)?);
             guided = Some((&**guide, routed));
             &routed.route
         }
@@ -86,7 +112,7 @@ async fn serve(
 
     let mut response = match guided.filter(|_| websocket) {
         Some((guide, routed)) => Box::pin(switch::websocket(head, routed, guide, ticket)).await?,
-        None => forward::act(head, body, version, route, ticket).await?,
+        None => forward::act(&mut head, body, version, route, ticket).await?,
     };
     if let Content::Origin { throttle, .. } = response.body_mut() {
         *throttle = bandwidth.map(Throttle::new);

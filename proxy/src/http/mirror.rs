@@ -106,11 +106,11 @@ impl Copy {
 /// Reads the response to its end, so that the connection can be used again.
 async fn exchange(
     host: &Arc<Host>,
-    head: Head,
+    mut head: Head,
     upload: Upload,
     version: Version,
 ) -> Result<(), Failure> {
-    let outcome = upstream::http::send(host, head, upload, version, |_| Ok(())).await;
+    let outcome = upstream::http::send(host, &mut head, upload, version, |_| Ok(())).await;
     let mut response = outcome.inspect_err(|failure| host.stats().count_unanswered(failure))?;
     host.stats().count_response(response.status());
     while poll_fn(|cx| Pin::new(response.body_mut()).poll_frame(cx)).await.transpose()?.is_some() {}

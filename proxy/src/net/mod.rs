@@ -42,6 +42,7 @@ pub(crate) struct LocalExecutor;
 
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for LocalExecutor {
     fn execute(&self, task: F) {
-        tokio::task::spawn_local(task);
+        // Spawning would copy its kilobyte several times.
+        tokio::task::spawn_local(Box::pin(task));
     }
 }

@@ -80,14 +80,14 @@ pub(super) async fn http(
 
 /// A function can be reached only as a call reaches it, by a signed invocation.
 async fn invoke(host: &Arc<Host>, probe: &HttpProbe) -> Result<StatusCode, Fault> {
-    let head = Head {
+    let mut head = Head {
         method: Method::GET,
         https: host.uses_tls(),
         authority: Authority::from_static("localhost"),
         target: probe.path.clone(),
         headers: probe.headers.clone(),
     };
-    let response = send(host, head, Upload::empty(), Version::HTTP_11, |_| Ok(())).await;
+    let response = send(host, &mut head, Upload::empty(), Version::HTTP_11, |_| Ok(())).await;
     response.map(|response| response.status()).map_err(Fault::network)
 }
 

@@ -2,6 +2,7 @@
 
 use std::{error::Error, net::SocketAddr};
 
+use futures_util::{FutureExt, future::Either};
 use http::{Request, Response};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
@@ -52,13 +53,14 @@ impl Channel {
         }
     }
 
-    pub(super) async fn send(
+    /// The `send` functions are not `async`, or each would keep room for the request.
+    pub(super) fn send(
         &mut self,
         request: Request<Upload>,
-    ) -> Result<Response<Incoming>, SendError> {
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
         match self {
-            Self::Http1(connection) => connection.send(request).await,
-            Self::Http2(slot) => slot.send(request).await,
+            Self::Http1(connection) => Either::Left(connection.send(request)),
+            Self::Http2(slot) => Either::Right(slot.send(request)),
         }
     }
 
@@ -96,17 +98,22 @@ impl Http1 {
         Ok(Box::new(Self { sender, life, driver: spawn_local(driver) }))
     }
 
-    async fn send(&mut self, request: Request<Upload>) -> Result<Response<Incoming>, SendError> {
-        self.life.seen.response.replace(Some(ResponseWatch::default()));
-        let response = self.sender.try_send_request(request).await;
-        let seen = self.life.seen.response.take().unwrap_or_default();
-        let response = response
-            .map_err(|error| SendError { answered: seen.has_begun, ..self.life.explain(error) })?;
-        if let Some(fault) = seen.head.fault() {
-            let failure = Failure::new(Cause::OriginProtocol, fault);
-            return Err(SendError { failure, unsent: None, answered: true });
-        }
-        Ok(response)
+    fn send(
+        &mut self,
+        request: Request<Upload>,
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
+        let Self { sender, life, .. } = self;
+        life.seen.response.replace(Some(ResponseWatch::default()));
+        sender.try_send_request(request).map(|response| {
+            let seen = life.seen.response.take().unwrap_or_default();
+            let response = response
+                .map_err(|error| SendError { answered: seen.has_begun, ..life.explain(error) })?;
+            if let Some(fault) = seen.head.fault() {
+                let failure = Failure::new(Cause::OriginProtocol, fault);
+                return Err(SendError { failure, unsent: None, answered: true });
+            }
+            Ok(response)
+        })
     }
 
     pub(super) fn claim(self: Box<Self>) -> Channel {

@@ -15,6 +15,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use futures_util::future::Either;
 use http::{Response, Version};
+use hyper::body::Body;
 
 use self::{channel::SendError, download::InFlight, pool::Reuse};
 pub(crate) use self::{
@@ -30,9 +31,11 @@ use crate::{
 
 /// `version` is the caller's. The response's status is left for the caller to count, since it may
 /// lead to a retry. `on_connection` may forbid the use of the connection.
+///
+/// `head` loses its headers. It is borrowed since each async function on the way would keep a copy.
 pub(crate) fn send(
     host: &Arc<Host>,
-    head: Head,
+    head: &mut Head,
     body: Upload,
     version: Version,
     on_connection: impl Fn(Option<SocketAddr>) -> Result<(), Failure>,
@@ -47,8 +50,8 @@ pub(crate) fn send(
 /// cannot have an effect twice: nothing was written, or it has no body and is safe or was refused.
 pub(super) async fn exchange(
     host: &Arc<Host>,
-    head: Head,
-    body: Upload,
+    head: &mut Head,
+    mut body: Upload,
     version: Version,
     on_connection: impl Fn(Option<SocketAddr>) -> Result<(), Failure>,
 ) -> Result<Response<Download>, Failure> {
@@ -58,7 +61,6 @@ pub(super) async fn exchange(
         (protocol, _) => protocol,
     };
     let pool = pools::of(host);
-    let (mut request, target) = wire::request(head, body);
     let mut reuse = Reuse::Allowed;
     loop {
         let mut channel = match pool.reuse(protocol, reuse) {
@@ -74,18 +76,20 @@ pub(super) async fn exchange(
             }
         };
         let may_be_stale = reuse == Reuse::Allowed && channel.is_reused();
-        let spare = may_be_stale.then(|| wire::replica(&request)).flatten();
-        target.shape(&mut request, channel.is_http2(), host.http());
+        let is_repeatable = head.method.is_idempotent() && body.is_end_stream();
+        let spare = (may_be_stale && is_repeatable).then(|| head.headers.clone());
+        let request = wire::request(head, body, channel.is_http2(), host.http());
 
         let SendError { failure, unsent, answered } = match channel.send(request).await {
             Ok(response) => return Download::begin(response, in_flight, channel, pool),
             Err(error) => error,
         };
         in_flight.fail(&failure);
-        let spare = spare.filter(|spare| spare.method().is_safe() || failure.is_unprocessed());
-        match unsent.map(|unsent| *unsent).or(spare) {
+        let spare = spare.filter(|_| head.method.is_safe() || failure.is_unprocessed());
+        let unsent = unsent.map(|it| it.into_parts()).map(|(parts, body)| (parts.headers, body));
+        match unsent.or(spare.map(|headers| (headers, Upload::empty()))) {
             Some(again) if may_be_stale && !answered && failure.cause() == Cause::OriginClosed => {
-                request = again
+                (head.headers, body) = again
             }
             _ => return Err(failure),
         }

@@ -8,6 +8,7 @@ use std::{
     rc::Rc,
 };
 
+use futures_util::TryFutureExt;
 use http::{Request, Response};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -139,13 +140,13 @@ impl Http2 {
 }
 
 impl StreamSlot {
-    pub(super) async fn send(
+    pub(super) fn send(
         &self,
         request: Request<Upload>,
-    ) -> Result<Response<Incoming>, SendError> {
+    ) -> impl Future<Output = Result<Response<Incoming>, SendError>> {
         let connection = &*self.connection;
         let response = connection.sender.borrow_mut().try_send_request(request);
-        response.await.map_err(|error| {
+        response.map_err(|error| {
             let ours = error.error().is_user();
             let error = connection.life.explain(error);
             if !ours && error.failure.cause() == Cause::OriginClosed {

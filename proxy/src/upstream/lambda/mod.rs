@@ -51,18 +51,18 @@ impl Invoker {
     pub(super) async fn invoke(
         &self,
         host: &Arc<Host>,
-        head: Head,
+        head: &Head,
         body: Upload,
         on_connection: impl Fn(Option<std::net::SocketAddr>) -> Result<(), Failure>,
     ) -> Result<Response<Download>, Failure> {
-        let event = self.event(&head, body).await?;
+        let event = self.event(head, body).await?;
         let credentials = self.keyring.get(host.link.connect_timeout).await?;
-        let call = self.signed(&event, credentials, host.uses_tls()).map_err(|_| {
+        let mut call = self.signed(&event, credentials, host.uses_tls()).map_err(|_| {
             Failure::new(Cause::NoCredentials, "the AWS credentials cannot be put in a header")
         })?;
         let event = Upload::from_body(Full::new(event).map_err(|never| match never {}));
         let (answer, result) =
-            exchange(host, call, event, Version::HTTP_11, on_connection).await?.into_parts();
+            exchange(host, &mut call, event, Version::HTTP_11, on_connection).await?.into_parts();
         let result = Limited::new(result, LARGEST_RESULT).collect().await.map_err(|error| {
             let too_large = || Failure::new(Cause::OriginProtocol, "the result is over 7 MiB");
             error.downcast().map_or_else(|_| too_large(), |failure| *failure)
