@@ -29,5 +29,5 @@ mod upstream;
 
 /// Runs the `postern` command with the process's arguments.
 pub fn main() -> std::process::ExitCode {
-    cli::main()
+    cli::main(std::env::args_os())
 }

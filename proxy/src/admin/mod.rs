@@ -20,6 +20,7 @@ mod status;
 use std::{convert::Infallible, rc::Rc, sync::Arc, time::Instant};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT, ORIGIN},
@@ -28,7 +29,8 @@ use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    sync::Mutex,
+    io::AsyncWriteExt,
+    sync::{Mutex, Semaphore},
     task::{spawn_blocking, spawn_local},
 };
 
@@ -42,6 +44,15 @@ use crate::{
     net::Acceptor,
     observe::Queue,
 };
+
+/// Half of the descriptors that are kept from traffic.
+const MOST_CONNECTIONS: usize = 128;
+
+const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
+    connection: close\r\ncontent-length: 35\r\n\r\nthe admin port has 128 connections\n";
+
+/// As for any other request. A browser sends the cookies of every program on `localhost`.
+const LARGEST_HEAD: usize = 60 * 1024;
 
 const INDEX: &str = "admin commands are:
   /: in a browser, the status of each service; filter, page
@@ -128,18 +139,24 @@ impl Admin {
     }
 
     pub(crate) async fn serve(self: Rc<Self>, acceptor: Acceptor) {
+        let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         loop {
-            let (socket, _) = acceptor.accept().await;
+            let (mut socket, _) = acceptor.accept().await;
+            let Ok(place) = places.clone().try_acquire_owned() else {
+                // A new socket has room for it.
+                let _sent_or_not = socket.write_all(TOO_MANY).await;
+                continue;
+            };
             let admin = self.clone();
             let service = service_fn(move |request: Request<_>| {
                 let admin = admin.clone();
                 async move { Ok::<_, Infallible>(admin.respond(request.map(drop)).await) }
             });
-            spawn_local(
-                http1::Builder::new()
-                    .timer(TokioTimer::new())
-                    .serve_connection(TokioIo::new(socket), service),
-            );
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .max_header_size(LARGEST_HEAD)
+                .serve_connection(TokioIo::new(socket), service);
+            spawn_local(connection.map(|_outcome| drop(place)));
         }
     }
 

@@ -9,7 +9,7 @@ use hyper_util::rt::TokioIo;
 use tokio::{sync::Semaphore, task::spawn_local, time::timeout};
 
 use super::{
-    Admin,
+    Admin, LARGEST_HEAD,
     message::{Answer, Query, Reply},
     stats,
 };
@@ -35,6 +35,7 @@ impl Admin {
                 });
                 let connection = http1::Builder::new()
                     .keep_alive(false)
+                    .max_header_size(LARGEST_HEAD)
                     .serve_connection(TokioIo::new(socket), service);
                 let _outcome = timeout(PATIENCE, connection).await;
                 drop(place);

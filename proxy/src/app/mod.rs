@@ -1,7 +1,10 @@
 //! Starts the threads, and runs until told to stop.
 
+mod memory;
 mod name_service;
 mod reload;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 
 use std::{
@@ -23,10 +26,10 @@ use tokio::{
 };
 
 use self::name_service::NameService;
-pub(crate) use self::reload::Reloader;
+pub(crate) use self::{memory::cgroup_limit, reload::Reloader};
 use crate::{
     admin::{Admin, Life, Process},
-    config::{Address, Binding, Output, Resources},
+    config::{Address, Binding, MemoryLimit, Output, Overload, Resources},
     control::{self, Control, DefaultParent, Revision, Window},
     dns::Resolver,
     document::Finding,
@@ -35,7 +38,10 @@ use crate::{
     gateway::Answers,
     listener::{Snapshot, Worker, Workers},
     net::{Acceptor, Bound},
-    observe::StatTag,
+    observe::{
+        StatTag,
+        panics::{self, Vital, vital},
+    },
     resources::Interception,
 };
 
@@ -63,6 +69,7 @@ pub(crate) struct Plan {
     pub state_folder: Option<PathBuf>,
     /// With none, one for each CPU that the process may use.
     pub workers: Option<NonZeroUsize>,
+    pub overload: Overload,
     /// How long it goes on accepting after SIGTERM.
     pub shutdown_delay: Duration,
     pub drain_time: Duration,
@@ -79,6 +86,8 @@ pub(crate) enum StartError {
     Configuration(String),
     #[error("cannot listen for {0} on {1}: {2}")]
     Listen(&'static str, Address, io::Error),
+    #[error("{0} has panicked, and the proxy cannot go on without it")]
+    Lost(&'static str),
     #[error(transparent)]
     System(#[from] io::Error),
 }
@@ -86,7 +95,10 @@ pub(crate) enum StartError {
 pub(crate) fn run(mut plan: Plan, version: String) -> Result<(), StartError> {
     raise_descriptor_limit();
     let count = plan.workers.map_or_else(std::thread::available_parallelism, Ok)?;
-    let (workers, unstarted) = Workers::new(count.get(), plan.drain_time);
+    let (workers, unstarted) = Workers::new(count.get(), plan.drain_time, &plan.overload);
+    panics::log_and_count();
+    let memory = plan.overload.memory.take().or_else(|| cgroup_limit().map(MemoryLimit::hard));
+    memory.map(memory::watch).transpose()?;
     unstarted.into_iter().enumerate().try_for_each(start_worker)?;
     let process = Process {
         version,
@@ -98,7 +110,10 @@ pub(crate) fn run(mut plan: Plan, version: String) -> Result<(), StartError> {
         stat_tags: std::mem::take(&mut plan.stat_tags),
     };
     LocalSet::new().block_on(&runtime()?, async {
-        let outcome = serve(plan, process, workers).await;
+        let outcome = tokio::select! {
+            outcome = serve(plan, process, workers) => outcome,
+            lost = panics::vital_loss() => Err(StartError::Lost(lost)),
+        };
         export::flush().await;
         outcome
     })
@@ -113,6 +128,7 @@ fn start_worker((index, worker): (usize, Worker)) -> io::Result<()> {
     let thread = std::thread::Builder::new().name(format!("worker-{index}"));
     let work = move || {
         let tasks = LocalSet::new();
+        let _vital = Vital("a worker");
         tasks.spawn_local(watchdog::watch(index));
         tasks.block_on(&runtime, worker.run());
     };
@@ -138,10 +154,11 @@ async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), Sta
     let logs = plan.admin_logs.iter().map(|path| sinks.file(&Output::File(path.clone())));
     let admin = Admin::new(life.clone(), process, window.clone(), logs.collect());
     if let Some(binding) = &plan.admin {
-        spawn_local(admin.clone().serve(listen("admin", binding)?));
+        spawn_local(vital("the admin port", admin.clone().serve(listen("admin", binding)?)));
     }
     if let Some(binding) = &plan.read_only {
-        spawn_local(admin.serve_read_only(listen("probes and metrics", binding)?));
+        let acceptor = listen("probes and metrics", binding)?;
+        spawn_local(vital("the read-only port", admin.serve_read_only(acceptor)));
     }
     let names = (plan.interception.as_ref())
         .map(|it| NameService::start(it, &plan.dns_servers, plan.state_folder.as_deref()))

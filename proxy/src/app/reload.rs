@@ -20,6 +20,7 @@ use crate::{
     check::{Files, Loader, Pace, Sources},
     control::{self, Control, Revision},
     kds::{Follower, Subscription},
+    observe::panics::Vital,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
@@ -89,6 +90,7 @@ impl Reloader {
     }
 
     fn run(mut self, prompts: &Receiver<Prompt>, revisions: &mpsc::Sender<Revision>) {
+        let _vital = Vital("the thread that reloads files");
         let mut looked = Instant::now();
         let mut pause = SHORTEST_PAUSE;
         while !revisions.is_closed() {

@@ -74,6 +74,7 @@ impl EnvoyFlags {
             ads,
             hds,
             stat_tags,
+            overload,
             encoded,
         } = check::load_bootstrap(&self.config_path)?;
         let servers = ads.iter().map(|ads| &ads.cluster).chain(hds.iter().map(|hds| &hds.cluster));
@@ -98,6 +99,7 @@ impl EnvoyFlags {
             dns_servers,
             // Envoy, too, takes 0 for 1.
             workers: (self.concurrency).map(|n| NonZeroUsize::new(n).unwrap_or(NonZeroUsize::MIN)),
+            overload,
             drain_time,
             banner: String::new(),
             bootstrap: Some((self.config_path.clone(), encoded)),

@@ -12,7 +12,7 @@ mod status;
 mod version;
 mod via;
 
-use std::{fmt::Display, path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, fmt::Display, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -72,14 +72,14 @@ enum Command {
     Capture(CaptureCommand),
 }
 
-pub(crate) fn main() -> ExitCode {
+pub(crate) fn main(arguments: impl Iterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let version = match version::build() {
         Ok(version) => version,
         Err(why) => return conclude(Err(why)),
     };
     let parser = Cli::command().version(&*format!(" version: {version}").leak());
-    let Cli { command, envoy, via } =
-        Cli::from_arg_matches(&parser.get_matches()).unwrap_or_else(|error| error.exit());
+    let Cli { command, envoy, via } = Cli::from_arg_matches(&parser.get_matches_from(arguments))
+        .unwrap_or_else(|error| error.exit());
     match (command, envoy) {
         (Some(Command::Check { paths, strict, format, settings }), _) => {
             check::run(&paths, &settings.settings(), strict, format)

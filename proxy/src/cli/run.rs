@@ -11,9 +11,10 @@ use ipnet::Ipv4Net;
 
 use super::{access_log::AccessLogFlags, kds::KdsFlags, settings::SettingsFlags};
 use crate::{
-    app::{Plan, Reloader},
+    app::{Plan, Reloader, cgroup_limit},
     check::{Files, Loader},
-    config::{Address, Binding},
+    config::{Address, Binding, MemoryLimit, Overload},
+    document,
     kds::Subscription,
     observe::log::Level,
     resources::{Interception, Settings},
@@ -29,6 +30,9 @@ const SHUTDOWN_DELAY: Duration = Duration::from_secs(5);
 const LEAST_DRAIN_TIME: Duration = Duration::from_secs(5);
 
 const LONGEST_DURATION: Duration = Duration::from_secs(24 * 3600);
+
+/// With less, the proxy would shed work when it has hardly any.
+const LEAST_MEMORY: u64 = 32 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct RunFlags {
@@ -54,6 +58,12 @@ pub(super) struct RunFlags {
     /// Worker threads [default: one for each CPU that the process may use]
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
+    /// The most connections that callers may have open [default: by the limit on open files]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<NonZeroUsize>,
+    /// Shed work to stay below this much memory, such as 512MiB [default: the cgroup's limit]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    memory_limit: Option<u64>,
     /// How long to go on accepting after SIGTERM [default: 5s with --read-only, else 0s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     shutdown_delay: Option<Duration>,
@@ -84,6 +94,8 @@ impl RunFlags {
             range: self.virtual_range,
             ipv6: settings.gateways().any(|address| address.is_ipv6()),
         });
+        let memory = self.memory_limit.or_else(cgroup_limit);
+        memory.into_iter().for_each(document::fit_limits_to);
         let files = Files::read(&self.paths);
         let global = self.kds.options().inspect_err(|why| eprintln!("error: {why}")).ok()?;
         let global = global.map(|it| Subscription::new(it, &settings, self.state_dir.as_deref()));
@@ -108,6 +120,11 @@ impl RunFlags {
             read_only: settings.read_only.map(|address| Binding::new(Address::Ip(address))),
             dns_servers: self.dns_server.clone(),
             workers: self.workers,
+            overload: Overload {
+                connections: self.max_connections.map(NonZeroUsize::get),
+                memory: memory.map(MemoryLimit::hard),
+                ..Overload::default()
+            },
             shutdown_delay,
             drain_time: self.drain_time.unwrap_or(time_left),
             bootstrap: None,
@@ -136,6 +153,15 @@ fn virtual_range(text: &str) -> Result<Ipv4Net, &'static str> {
     range.map(|range| range.trunc()).ok_or("expected an IPv4 range, from /4 to /24")
 }
 
+/// Kubernetes writes the units without their `B`.
+fn memory_size(text: &str) -> Result<u64, &'static str> {
+    let short = text.strip_suffix('B').unwrap_or(text);
+    let in_unit =
+        |unit, size: u64| short.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(size);
+    let bytes = text.parse().ok().or(in_unit("Mi", 1 << 20)).or(in_unit("Gi", 1 << 30));
+    bytes.filter(|it| *it >= LEAST_MEMORY).ok_or("expected bytes, MiB or GiB, and at least 32MiB")
+}
+
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = humantime::parse_duration(text).ok().filter(|it| *it <= LONGEST_DURATION);
     duration.ok_or("expected a duration with its unit, such as 500ms or 20s, of at most 24h")
@@ -143,4 +169,20 @@ pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub(super) fn dns_server(text: &str) -> Result<SocketAddr, AddrParseError> {
     text.parse().or_else(|_| Ok(SocketAddr::new(text.parse()?, 53)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_memory_limit_is_in_bytes_or_binary_units_and_not_tiny() {
+        for text in ["1GiB", "1Gi", "1024MiB", "1073741824"] {
+            assert_eq!(memory_size(text), Ok(1 << 30));
+        }
+        assert_eq!(memory_size("32MiB"), Ok(32 << 20));
+        for text in ["31MiB", "512", "1GB", "1.5GiB", "", "99999999999999GiB"] {
+            assert!(memory_size(text).is_err(), "{text}");
+        }
+    }
 }

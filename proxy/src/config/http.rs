@@ -160,6 +160,14 @@ pub(crate) struct Http2Options {
     pub keepalive: Option<Http2Keepalive>,
 }
 
+impl Http2Options {
+    /// A window is what one slow peer makes the proxy hold. These still let a stream move 20 MiB a
+    /// second over a round trip of 100 ms.
+    pub(crate) fn frugal() -> Self {
+        Self { stream_window: 2 << 20, connection_window: 8 << 20, ..Self::default() }
+    }
+}
+
 impl Default for Http2Options {
     fn default() -> Self {
         Self {

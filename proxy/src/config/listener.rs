@@ -5,8 +5,8 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use ipnet::IpNet;
 
 use super::{
-    AccessLog, Address, BackOff, ConnectionLimit, Destinations, Gateway, Http, Keepalive, Name,
-    NameTable, PathRules, Rbac, ServerTls, Validation,
+    AccessLog, Address, BackOff, ConnectionLimit, Destinations, Exemption, Gateway, Http,
+    Keepalive, Name, NameTable, PathRules, Rbac, ServerTls, Validation,
 };
 
 /// A listener that was rejected has no chains: it keeps its address and refuses everyone.
@@ -19,6 +19,7 @@ pub(crate) struct Listener {
     pub intake: Intake,
     /// Whether a drain of inbound listeners applies to it.
     pub inbound: bool,
+    pub exemption: Exemption,
     pub keepalive: Option<Keepalive>,
     pub inspection: Inspection,
     /// Each connection that it takes has one entry in each, when it ends.

@@ -172,6 +172,16 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_is_limited_in_compiled_size_and_in_nesting() {
+        assert!(Pattern::new("(a{100}){100}").is_ok());
+        let large = Pattern::new("(a{1000}){100}");
+        assert!(matches!(large, Err(regex::Error::CompiledTooBig(0x10_0000))));
+        let nested = |depth| Pattern::new(&format!("{}a{}", "(".repeat(depth), ")".repeat(depth)));
+        assert!(nested(248).is_ok());
+        assert!(nested(251).is_err());
+    }
+
+    #[test]
     fn case_is_ignored_only_on_request() {
         let text = || "Pay".to_owned();
         assert!(StringMatch::Suffix { text: text(), ignore_case: true }.matches(b"repay"));

@@ -22,6 +22,7 @@ mod matcher;
 mod name_index;
 mod name_pattern;
 mod name_table;
+mod overload;
 mod own_names;
 mod parent;
 mod retry;
@@ -38,8 +39,8 @@ use std::{collections::BTreeMap, fmt, net::SocketAddr, path::PathBuf, sync::Arc}
 pub(crate) use self::{
     access::*, access_log::*, balancing::*, bypass::*, cluster::*, diagnostic::*, directory::*,
     function::*, guard::*, health::*, http::*, ip_range::*, kafka::*, listener::*, matcher::*,
-    name_index::*, name_pattern::*, name_table::*, parent::*, retry::*, rewrite::*, route::*,
-    shaping::*, template::*, tls::*, tracing::*, users::*,
+    name_index::*, name_pattern::*, name_table::*, overload::*, parent::*, retry::*, rewrite::*,
+    route::*, shaping::*, template::*, tls::*, tracing::*, users::*,
 };
 
 /// The name of a resource, cheap to copy into logs and references.

@@ -13,7 +13,7 @@ use super::{Control, WARMING_TIME, clusters};
 use crate::{
     config::{Labels, Name, ServedSecret},
     envoy::{self, Ads, KnownChains, Translated},
-    observe::{ControlPlaneStats, Stats, UpdateStats},
+    observe::{ControlPlaneStats, Stats, UpdateStats, panics},
     upstream::{Cluster, Connection},
 };
 
@@ -28,7 +28,7 @@ pub(crate) async fn follow(
     let server = clusters::build(&cluster, None, &mut control.store)
         .map_err(|why| format!("the control plane's cluster {why}"))?;
     let (client, driver) = postern_xds::connect(settings, move || connect(server.clone()));
-    spawn_local(driver);
+    spawn_local(panics::vital("the xDS client", driver));
     let mut follower = Follower::new(control, client);
 
     // Listeners come second, so that none takes calls for clusters that are not there yet.
@@ -52,6 +52,8 @@ pub(crate) async fn follow(
 }
 
 pub(super) async fn connect(server: Arc<Cluster>) -> io::Result<Connection> {
+    #[cfg(test)]
+    panics::trap("xds");
     let host = server.pick(&Labels::new(), None).await.map_err(io::Error::other)?;
     host.connect(&["h2"]).await.map_err(io::Error::other)
 }

@@ -17,6 +17,7 @@ use crate::{
     config::Discovery,
     dns::Resolver,
     envoy::{self, Hds, Translated},
+    observe::panics::vital,
     upstream::{Cluster, report::Health},
 };
 
@@ -26,7 +27,8 @@ impl Control {
         let server = clusters::build(&cluster, None, &mut self.store)
             .map_err(|why| format!("the health discovery service's cluster {why}"))?;
         let checker = Checker { resolver: self.store.resolver.clone(), subjects: Vec::new() };
-        spawn_local(postern_xds::report_health(settings, move || connect(server.clone()), checker));
+        let client = postern_xds::report_health(settings, move || connect(server.clone()), checker);
+        spawn_local(vital("the HDS client", client));
         Ok(())
     }
 }

@@ -238,6 +238,7 @@ fn assemble(
     Arc::new(Listener {
         name: config.name.clone(),
         inbound: config.inbound,
+        exemption: config.exemption,
         dual_stack: config.binding.dual_stack,
         keepalive: config.keepalive,
         inspection: config.inspection.clone(),

@@ -13,7 +13,7 @@ pub(crate) fn preview(
     for cluster in &mut resources.clusters {
         cluster.monitoring = Default::default();
     }
-    let (workers, _) = Workers::new(0, Duration::ZERO);
+    let (workers, _) = Workers::new(0, Duration::ZERO, &Default::default());
     let (resolver, sinks) = (Resolver::new(dns_servers), Sinks::new(Default::default()));
     let mut control = Control::new(workers, resolver, sinks, Rc::default(), Default::default());
     let faults = control.take_in(resources);

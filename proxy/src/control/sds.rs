@@ -17,6 +17,7 @@ use super::{Control, ads};
 use crate::{
     config::{Name, ServedSecret},
     envoy,
+    observe::panics::vital,
     upstream::{Slot, Slots},
 };
 
@@ -49,7 +50,8 @@ impl SecretStreams {
                     Settings::new(self.node.clone(), Variant::StateOfTheWorld, authority);
                 settings.service = Service::Secrets;
                 let (server, sender) = (slots.get(&cluster.into()), self.sender.clone());
-                Stream(spawn_local(stream(key.clone(), name.to_owned(), settings, server, sender)))
+                let stream = stream(key.clone(), name.to_owned(), settings, server, sender);
+                Stream(spawn_local(vital("an SDS client", stream)))
             };
             self.open
                 .entry(key.clone())

@@ -2,6 +2,7 @@
 
 mod excerpt;
 mod finding;
+mod limits;
 mod list;
 mod locate;
 mod parse;
@@ -9,6 +10,7 @@ mod source;
 
 pub(crate) use self::{
     finding::Finding,
+    limits::fit_limits_to,
     locate::{Locator, child_path, same_field},
     parse::parse,
     source::{Document, Source},

@@ -4,18 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Key, Node, Scalar, Span, Value};
+use super::{
+    Key, Node, Scalar, Span, Value,
+    limits::{most_bytes, most_values},
+};
 
 /// Levels of lists and maps. Everything that walks a tree recurses, and Kuma's deepest
 /// configuration has about 30.
 const MAX_DEPTH: usize = 100;
-
-/// Keys and values in one file. Each takes far more memory than the two bytes that can spell it.
-const MAX_VALUES: usize = 4_000_000;
-
-/// The memory that anchors and aliases may copy in one file. Unlimited, a few lines could ask
-/// for terabytes.
-const MAX_COPIED_BYTES: usize = 64 << 20;
 
 /// Why a text is no document. The message never quotes a value.
 #[derive(Debug, thiserror::Error)]
@@ -76,8 +72,8 @@ impl<'a> Builder<'a> {
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node, SyntaxError> {
         check_depth(depth, span)?;
         self.values += 1;
-        if self.values > MAX_VALUES {
-            return Err(error(format!("the file has more than {MAX_VALUES} values"), span));
+        if self.values > most_values() {
+            return Err(error(format!("the file has more than {} values", most_values()), span));
         }
         let (value, anchor, tag) = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, span, depth),
@@ -148,8 +144,8 @@ impl<'a> Builder<'a> {
 
     fn charge(&mut self, size: Size, span: Span) -> Result<(), SyntaxError> {
         self.copied_bytes += size.bytes;
-        if self.copied_bytes > MAX_COPIED_BYTES {
-            let message = format!("aliases expand to more than {} MiB", MAX_COPIED_BYTES >> 20);
+        if self.copied_bytes > most_bytes() {
+            let message = format!("aliases expand to more than {} MiB", most_bytes() >> 20);
             return Err(error(message, span));
         }
         Ok(())
@@ -303,6 +299,10 @@ mod tests {
 
     #[test]
     fn aliases_cannot_expand_without_bound() {
+        let copies = |count| format!("- &a {}\n{}", "x".repeat(1 << 20), "- *a\n".repeat(count));
+        assert!(parse(&copies(62)).is_ok());
+        assert_eq!(refusal(&copies(63)), "aliases expand to more than 64 MiB");
+
         let mut text = format!("- &a0 {}\n", "x".repeat(4096));
         for level in 1..12 {
             text += &format!("- &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(10));

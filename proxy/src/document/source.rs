@@ -11,12 +11,10 @@ use super::{
     Finding, Node, Span,
     excerpt::{Excerpt, mentions_secret_kind},
     finding::{Place, Position},
+    limits::most_bytes,
     parse,
 };
 use crate::config::{Code, Diagnostic};
-
-/// As much as a control plane may send in one message.
-const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Source {
     path: PathBuf,
@@ -36,9 +34,13 @@ impl Source {
 
     /// Reads no more than it takes to tell that a file is too large.
     pub(crate) fn bytes_of(path: &Path) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        let (file, limit) = (File::open(path)?, most_bytes());
+        let too_large = || io::Error::other(format!("it is larger than {} MiB", limit >> 20));
+        let stated = usize::try_from(file.metadata()?.len()).ok().filter(|it| *it <= limit);
+        let mut bytes = Vec::with_capacity(stated.ok_or_else(too_large)?);
+        // A pipe states no size, and a file may be growing.
+        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limit { Err(too_large()) } else { Ok(bytes) }
     }
 
     pub(crate) fn unreadable(path: &Path, why: impl Display) -> Box<Finding> {
@@ -47,10 +49,6 @@ impl Source {
     }
 
     pub(crate) fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Self, Box<Finding>> {
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            let limit = MAX_FILE_BYTES >> 20;
-            return Err(refusal(path, format!("the file is larger than {limit} MiB")));
-        }
         match String::from_utf8(bytes) {
             Ok(text) => Self::from_text(path, text),
             Err(_) => Err(refusal(path, "the file is not UTF-8 text; save it as UTF-8".into())),
@@ -187,8 +185,12 @@ mod tests {
         assert!(refusal(&path).starts_with("cannot read the file: "));
         std::fs::write(&path, b"\xff\xfea\0:\0").unwrap();
         assert!(refusal(&path).contains("not UTF-8"));
-        File::create(&path).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
-        assert_eq!(refusal(&path), "the file is larger than 64 MiB");
+        File::create(&path).unwrap().set_len(64 << 20).unwrap();
+        assert_eq!(Source::bytes_of(&path).unwrap().len(), 64 << 20);
+        File::create(&path).unwrap().set_len((64 << 20) + 1).unwrap();
+        for path in [&path, Path::new("/dev/zero")] {
+            assert_eq!(refusal(path), "cannot read the file: it is larger than 64 MiB");
+        }
     }
 
     #[test]

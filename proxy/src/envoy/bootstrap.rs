@@ -6,7 +6,7 @@ use bytes::Bytes;
 use envoy_types::pb::envoy::{
     config::{
         accesslog::v3::{AccessLog, access_log::ConfigType},
-        bootstrap::v3::{self as pb, bootstrap::StaticResources, runtime_layer::LayerSpecifier},
+        bootstrap::v3::{self as pb, bootstrap::StaticResources},
         core::v3::Node,
     },
     extensions::access_loggers::file::v3::FileAccessLog,
@@ -20,12 +20,13 @@ use super::{
     dns,
     hds::{Hds, hds},
     listener::listener,
+    overload,
     report::{Harmless, Report, is, take},
     secret::secret,
     stats_config,
 };
 use crate::{
-    config::{Binding, Code, Name, Resources},
+    config::{Binding, Code, Name, Overload, Resources},
     observe::StatTag,
 };
 
@@ -46,7 +47,6 @@ const HARMLESS: Harmless = Harmless {
         "watchdogs",
         "fatal_actions",
         "flags_path",
-        "overload_manager",
         "memory_allocator_manager",
         "enable_worker_cpu_affinity",
         "inline_headers",
@@ -66,6 +66,7 @@ pub(crate) struct Bootstrap {
     pub hds: Option<Hds>,
     pub node: Node,
     pub stat_tags: Vec<StatTag>,
+    pub overload: Overload,
     /// The whole message, secrets included.
     pub encoded: Bytes,
 }
@@ -90,7 +91,12 @@ pub(super) fn bootstrap(
         take!(cx.optional, pb.dynamic_resources, |cx, pb| ads::ads(cx, pb, node.clone(), &statics));
     let stat_tags =
         take!(cx.optional, pb.stats_config, stats_config::stat_tags).unwrap_or_default();
-    take!(cx.optional, pb.layered_runtime, runtime);
+    let mut overload =
+        take!(cx.optional, pb.layered_runtime, overload::runtime).unwrap_or_default();
+    take!(cx.optional, pb.overload_manager, |cx, pb| {
+        overload::manager(cx, pb, &mut overload);
+        Some(())
+    });
     take!(cx.optional, pb.cluster_manager, |cx, pb| {
         let tuning = &[
             "local_cluster_name",
@@ -112,6 +118,7 @@ pub(super) fn bootstrap(
         hds,
         node,
         stat_tags,
+        overload,
         encoded,
     })
 }
@@ -158,21 +165,4 @@ fn resources(cx: &mut Report, mut pb: StaticResources) -> Option<Resources> {
     });
     cx.finish(&pb);
     Some(Resources { listeners, clusters, secrets, ..Resources::default() })
-}
-
-/// There is no runtime. The limits on RE2's programs have nothing here to apply to.
-fn runtime(cx: &mut Report, mut pb: pb::LayeredRuntime) -> Option<()> {
-    take!(cx.list, pb.layers, |cx, mut layer| {
-        layer.name.clear();
-        layer.layer_specifier.take_if(|layer| match layer {
-            LayerSpecifier::StaticLayer(values) => {
-                values.fields.keys().all(|key| key == "re2" || key.starts_with("re2."))
-            }
-            _ => false,
-        });
-        let tuning = &["static_layer", "disk_layer", "admin_layer", "rtds_layer"];
-        cx.finish_but(&layer, Harmless::tuning(tuning));
-        Some(())
-    });
-    Some(())
 }

@@ -15,13 +15,13 @@ use super::{
     telemetry,
     value::{self, allow_false, count, flag, text},
 };
-use crate::config::{Address, ChainEntry, Code, Intake, Listener, Name};
+use crate::config::{Address, ChainEntry, Code, Exemption, Intake, Listener, Name};
 
 /// The number of the field.
 const FILTER_CHAINS: u32 = 3;
 
 const HARMLESS: Harmless = Harmless {
-    no_effect: &["metadata", "ignore_global_conn_limit", "bypass_overload_manager"],
+    no_effect: &["metadata"],
     tuning: &[
         "stats_matcher",
         "drain_type",
@@ -63,6 +63,12 @@ fn with_chains<C>(
     let stat_prefix = text(&mut pb.stat_prefix);
     let outbound = pb.traffic_direction() == TrafficDirection::Outbound;
     let inbound = mem::take(&mut pb.traffic_direction) == TrafficDirection::Inbound as i32;
+    let ignores_limit = mem::take(&mut pb.ignore_global_conn_limit);
+    let exemption = match mem::take(&mut pb.bypass_overload_manager) {
+        true => Exemption::ConnectionsAndMemory,
+        false if ignores_limit => Exemption::Connections,
+        false => Exemption::Nothing,
+    };
     let backlog = count(&mut pb.tcp_backlog_size);
     // The deprecated field can only ask for what is the default by now.
     pb.reuse_port = false;
@@ -113,6 +119,7 @@ fn with_chains<C>(
         binding,
         intake,
         inbound,
+        exemption,
         keepalive,
         inspection: inspection.unwrap_or_default(),
         logs,

@@ -33,6 +33,7 @@ mod listener_filters;
 mod lua;
 mod matcher;
 mod outlier_detection;
+mod overload;
 mod path;
 mod proto;
 mod protocol;

@@ -29,8 +29,8 @@ use tokio::{
 use self::{attempt::AttemptClock, guided::Guided};
 use super::{Service, Session, grpc::GrpcMeter, record::Record};
 use crate::{
-    config::{Forward, UpstreamHttp},
-    net::{Cause, Failure, Head},
+    config::{Forward, Measure, UpstreamHttp},
+    net::{Cause, Failure, Head, pressure},
     observe::log_failure,
     policy::{Access, Caller},
     upstream::http::Download,
@@ -156,6 +156,10 @@ impl Exchange {
     pub(super) fn admit(&self, head: &Head) -> Result<(), Failure> {
         if self.session.is_overdue(self.started) {
             return Err(Failure::new(Cause::ServiceRemoved, "the connection is closing"));
+        }
+        if pressure::calls_for(Measure::RefuseRequests) && !self.session.caller.is_never_shed {
+            self.service.stats.downstream_rq_overload_close.inc();
+            return Err(pressure::failure());
         }
         // An HTTP/2 request's task may first run after an update that came since its arrival.
         self.session.service().access.admit(&self.session.caller, Some(head))?;

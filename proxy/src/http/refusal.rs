@@ -123,6 +123,7 @@ fn as_envoy_replies(failure: &Failure, request_complete: bool) -> (StatusCode, S
         }
         NoEndpoint | DnsError | DnsTimeout => (unavailable, "no healthy upstream".into()),
         Overloaded => (unavailable, reset("overflow")),
+        ProxyOverloaded => (unavailable, "envoy overloaded".into()),
         ConnectTimeout => (unavailable, reset("connection timeout")),
         ConnectRefused | ConnectFailed | TlsCertificate | TlsAlert | TlsProtocol
         | StarttlsRefused | StarttlsProtocol => (unavailable, reset("remote connection failure")),

@@ -14,6 +14,7 @@ use super::{Options, Subscription, latest::Latest, report::Report, resource, sto
 use crate::{
     check::{Remote, Sources, Verdict},
     control::Control,
+    observe::panics::vital,
 };
 
 const KINDS: [Kind; 3] =
@@ -65,7 +66,7 @@ impl Follower {
         let settings = settings(&options);
         let dialler = control.dialler(options.cluster)?;
         let (client, driver) = postern_xds::connect(settings, move || dialler.connect());
-        spawn_local(driver);
+        spawn_local(vital("the KDS client", driver));
         KINDS.into_iter().for_each(|kind| client.subscribe(kind, Interest::Wildcard));
         let mut follower = Self {
             client,

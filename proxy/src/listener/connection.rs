@@ -13,7 +13,7 @@ use super::{
     summary::Summary,
 };
 use crate::{
-    config::Name,
+    config::{Exemption, Name},
     net::{
         Cause, Failure, Socket,
         hello::{self, Hello},
@@ -110,6 +110,7 @@ impl Arrival {
             self.receive(&mut socket, &mut opening).await?;
         }
         let (caller, stats) = (&mut self.caller, &self.listener.stats);
+        caller.is_never_shed = self.listener.exemption == Exemption::ConnectionsAndMemory;
         let facts = opening.facts(caller);
         caller.server_name.clone_from(&facts.server_name);
 

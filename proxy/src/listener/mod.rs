@@ -1,5 +1,6 @@
 //! The snapshot that workers read, and a connection's way from accept to its service.
 
+mod admission;
 mod balancer;
 mod connection;
 mod dispatch;
@@ -8,6 +9,7 @@ mod index;
 mod inspect;
 mod port;
 mod ports;
+mod relief;
 mod summary;
 mod worker;
 
@@ -20,7 +22,7 @@ pub(crate) use self::{
     worker::{Worker, Workers},
 };
 use crate::{
-    config::{Address, ChainMatch, Inspection, Keepalive, Name},
+    config::{Address, ChainMatch, Exemption, Inspection, Keepalive, Name},
     gateway, http,
     net::{Bound, Failure},
     observe::{AccessLog, ListenerStats, Stats},
@@ -36,6 +38,7 @@ pub(crate) type Snapshot = HashMap<Address, (Option<Arc<Bound>>, Arc<Listener>)>
 pub(crate) struct Listener {
     pub name: Name,
     pub inbound: bool,
+    pub exemption: Exemption,
     /// Whether its IPv6 address takes IPv4 connections too.
     pub dual_stack: bool,
     pub keepalive: Option<Keepalive>,

@@ -5,6 +5,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    num::NonZeroU64,
     rc::Rc,
     sync::Arc,
 };
@@ -17,7 +18,7 @@ use crate::{
     config::Name,
     gateway::Visit,
     http,
-    net::{Cause, Failure, Tether},
+    net::{Cause, Failure, Tether, pressure},
     policy::Caller,
 };
 
@@ -45,6 +46,13 @@ pub(super) struct Open {
     chain: RefCell<Arc<Chain>>,
     serving: Serving,
     tether: Rc<Tether>,
+    /// Rises with each connection of the worker. It is `None` for one that is not to be shed, or
+    /// has been.
+    serial: Cell<Option<NonZeroU64>>,
+}
+
+thread_local! {
+    static NEXT_SERIAL: Cell<NonZeroU64> = const { Cell::new(NonZeroU64::MIN) };
 }
 
 pub(super) enum Serving {
@@ -91,6 +99,11 @@ impl Port {
         self.open.borrow().iter().for_each(|(_, open)| open.wind_down(self.is_winding_down()));
     }
 
+    pub(super) fn sheddable(&self) -> Vec<Rc<Open>> {
+        let open = self.open.borrow();
+        open.iter().map(|(_, open)| open).filter(|open| open.serial().is_some()).cloned().collect()
+    }
+
     fn is_winding_down(&self) -> bool {
         let inbound = self.listener.borrow().as_ref().is_some_and(|listener| listener.inbound);
         self.winding_down.get() >= if inbound { Which::Inbound } else { Which::All }
@@ -135,7 +148,19 @@ impl Open {
         serving: Serving,
         tether: Rc<Tether>,
     ) -> Self {
-        Self { facts, caller, chain: chain.into(), serving, tether }
+        let serial = NEXT_SERIAL.replace(NEXT_SERIAL.get().saturating_add(1));
+        let serial = (!caller.is_never_shed).then_some(serial).into();
+        Self { facts, caller, chain: chain.into(), serving, tether, serial }
+    }
+
+    pub(super) fn serial(&self) -> Option<NonZeroU64> {
+        self.serial.get()
+    }
+
+    /// Closes it for the memory that it may hold.
+    pub(super) fn shed(&self) {
+        self.serial.set(None);
+        self.tether.cut(pressure::failure());
     }
 
     fn wind_down(&self, on: bool) {

@@ -10,7 +10,10 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Listener, Snapshot, Which, port::Port};
+use super::{
+    Listener, Snapshot, Which,
+    port::{Open, Port},
+};
 use crate::config::Address;
 
 #[derive(Default)]
@@ -51,6 +54,10 @@ impl Ports {
         for (_, port) in closed {
             port.update(None, drain_by).await;
         }
+    }
+
+    pub(super) fn sheddable(&self) -> Vec<Rc<Open>> {
+        self.0.borrow().values().flat_map(|port| port.sheddable()).collect()
     }
 
     pub(super) fn wind_down(&self, which: Which) {

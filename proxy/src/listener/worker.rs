@@ -21,11 +21,19 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Snapshot, Which, connection, port::Port, ports::Ports};
+use super::{
+    Snapshot, Which,
+    admission::{Admission, Place},
+    connection,
+    port::Port,
+    ports::Ports,
+    relief,
+};
 use crate::{
-    config::Address,
-    net::{Acceptor, Detached, Socket},
-    observe::stats,
+    config::{Address, Overload},
+    net::{Acceptor, Detached, Socket, descriptors},
+    observe::{log_failure, panics::vital, stats},
+    policy::Caller,
 };
 
 /// The handle to all workers.
@@ -48,6 +56,7 @@ pub(crate) struct Worker {
     index: usize,
     all: Workers,
     orders: mpsc::UnboundedReceiver<Order>,
+    admission: Arc<Admission>,
     drain_time: Duration,
 }
 
@@ -56,16 +65,27 @@ type Accepting = HashMap<Address, JoinHandle<()>>;
 
 impl Workers {
     /// Each [`Worker`] is to be run on a thread of its own.
-    pub(crate) fn new(count: usize, drain_time: Duration) -> (Self, Vec<Worker>) {
+    pub(crate) fn new(
+        count: usize,
+        drain_time: Duration,
+        overload: &Overload,
+    ) -> (Self, Vec<Worker>) {
         stats::set_workers(count);
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| mpsc::unbounded_channel()).unzip();
         let all = Self(
             senders.into_iter().map(|orders| Mailbox { orders, connections: 0.into() }).collect(),
         );
+        let admission = Arc::new(Admission::new(overload));
         let workers = receivers.into_iter().enumerate();
         let workers = workers
-            .map(|(index, orders)| Worker { index, all: all.clone(), orders, drain_time })
+            .map(|(index, orders)| Worker {
+                index,
+                all: all.clone(),
+                orders,
+                admission: admission.clone(),
+                drain_time,
+            })
             .collect();
         (all, workers)
     }
@@ -96,12 +116,12 @@ impl Workers {
     }
 
     /// Counts a connection against the least busy worker. Ties go to the first from `start` on.
-    fn assign(&self, start: usize) -> Option<Load> {
+    fn assign(&self, start: usize, place: Place) -> Option<Load> {
         let in_turn =
             self.0.iter().enumerate().cycle().skip(start % self.0.len()).take(self.0.len());
         let (index, worker) = in_turn.min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
         worker.connections.fetch_add(1, Relaxed);
-        Some(Load { all: self.clone(), index })
+        Some(Load { all: self.clone(), index, _place: place })
     }
 }
 
@@ -109,6 +129,7 @@ impl Workers {
 struct Load {
     all: Workers,
     index: usize,
+    _place: Place,
 }
 
 impl Drop for Load {
@@ -122,7 +143,9 @@ impl Drop for Load {
 impl Worker {
     pub(crate) async fn run(mut self) {
         stats::enter_worker(self.index);
+        descriptors::leave_reserve();
         let ports = Rc::new(Ports::default());
+        spawn_local(vital("a worker", relief::give_when_asked(ports.clone())));
         let mut accepting = Accepting::new();
         let mut winding_down = Which::Nothing;
         while let Some(order) = self.orders.recv().await {
@@ -140,6 +163,8 @@ impl Worker {
                     let _ = done.send(());
                 }
                 Order::WindDown(which, done) => {
+                    #[cfg(test)]
+                    crate::observe::panics::trap("worker");
                     winding_down = which;
                     ports.wind_down(which);
                     let _ = done.send(());
@@ -162,9 +187,10 @@ impl Worker {
             {
                 match socket.acceptor() {
                     Ok(acceptor) => {
-                        let door = Door { acceptor, address: address.clone(), port };
+                        let admission = self.admission.clone();
+                        let door = Door { acceptor, address: address.clone(), port, admission };
                         let task = door.accept(ports.clone(), self.all.clone(), self.index);
-                        accepting.insert(address.clone(), spawn_local(task));
+                        accepting.insert(address.clone(), spawn_local(vital("a listener", task)));
                     }
                     Err(error) => tracing::error!(%address, %error, "cannot accept connections"),
                 }
@@ -187,13 +213,15 @@ struct Door {
     acceptor: Acceptor,
     address: Address,
     port: Rc<Port>,
+    admission: Arc<Admission>,
 }
 
 impl Door {
     async fn accept(self, ports: Rc<Ports>, all: Workers, own: usize) {
         for turn in own.. {
             let (socket, source) = self.acceptor.accept().await;
-            let Some(load) = all.assign(turn) else { return };
+            let Some(place) = self.admit(&socket, source) else { continue };
+            let Some(load) = all.assign(turn, place) else { return };
             if load.index == own {
                 serve(socket, source, self.port.clone(), ports.clone(), load);
             } else if let (Some(worker), Ok(socket)) = (all.0.get(load.index), socket.detach()) {
@@ -201,6 +229,13 @@ impl Door {
                 drop(worker.orders.send(Order::Serve { address, socket, source, load }));
             }
         }
+    }
+
+    fn admit(&self, socket: &Socket, source: Option<SocketAddr>) -> Option<Place> {
+        let listener = self.port.listener()?;
+        let log =
+            |why: &_| log_failure(&listener.name, &Caller { source, ..Caller::default() }, why);
+        self.admission.admit(socket, &listener).inspect_err(log).ok()
     }
 }
 

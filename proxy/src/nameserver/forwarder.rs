@@ -47,3 +47,26 @@ impl Source for Forwarder {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use futures_util::FutureExt;
+    use hickory_resolver::proto::rr::{Name, RecordType};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_query_past_those_that_may_be_pending_fails_at_once() {
+        let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let (servers, timeout) = (vec![silent.local_addr().unwrap()], Duration::from_secs(60));
+        let forwarder = Forwarder::new(Forwarding { servers, timeout, retries: 0, max_pending: 1 });
+        let query = Query::query(Name::from_ascii("api.test.").unwrap(), RecordType::A);
+
+        let mut pending = pin!(forwarder.answer(&query));
+
+        assert!(pending.as_mut().now_or_never().is_none());
+        assert_eq!(forwarder.answer(&query).now_or_never(), Some(Err(ResponseCode::ServFail)));
+    }
+}

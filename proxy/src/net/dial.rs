@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use socket2::SockRef;
 use tokio::net::{TcpSocket, UnixStream};
 
-use super::{Socket, bind::kernel_path, own_dials};
+use super::{Socket, bind::kernel_path, descriptors, own_dials};
 use crate::config::{Address, SourceBinding};
 
 /// How long an attempt runs alone before the next one joins it, as RFC 8305 recommends.
@@ -56,13 +56,16 @@ async fn dial_one(source: Option<&SourceBinding>, address: &Address) -> io::Resu
             socket.own_dial = own_dial;
             Ok(socket)
         }
-        Address::Unix(path) => UnixStream::connect(kernel_path(path)).await.map(Socket::from),
+        Address::Unix(path) => {
+            let stream = UnixStream::connect(kernel_path(path)).await?;
+            descriptors::check(&stream).map(|()| stream.into())
+        }
         Address::Unresolved(..) => Err(io::ErrorKind::AddrNotAvailable.into()),
     }
 }
 
 fn bound(source: &SourceBinding, peer: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = if peer.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = descriptors::tcp_socket(peer)?;
     let alike = source.addresses.iter().find(|local| local.is_ipv4() == peer.is_ipv4());
     let Some(&local) = alike.or(source.addresses.first()) else { return Ok(socket) };
     if source.freebind {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, error::Error, fmt, io};
 
+use super::descriptors;
 use crate::config::Name;
 
 /// Boxed, so that a `Result` on the hot path stays small.
@@ -76,6 +77,8 @@ causes! {
     CallerClosed = "caller_closed", "DC", "http_request_error";
     BadRequest = "bad_request", "DPE", "http_request_error";
     Overloaded = "overloaded", "UO", "connection_limit_reached";
+    /// The process is short of memory or descriptors, or has all the connections that it may.
+    ProxyOverloaded = "proxy_overloaded", "OM", "connection_limit_reached";
     NoEndpoint = "no_endpoint", "UH", "destination_unavailable";
     DnsError = "dns_error", "UH", "dns_error";
     DnsTimeout = "dns_timeout", "UH", "dns_timeout";
@@ -124,7 +127,7 @@ impl Cause {
             Misconfigured | NoCluster | NoCredentials => "configuration",
             ProxyProtocol | CallerTls | CallerTimeout | CallerClosed | BadRequest
             | RequestTooLarge => "caller",
-            Overloaded | FunctionThrottled => "overload",
+            Overloaded | ProxyOverloaded | FunctionThrottled => "overload",
             DnsError | DnsTimeout => "dns",
             NoEndpoint | ConnectRefused | ConnectTimeout | ConnectFailed => "connect",
             ParentUnreachable | ParentTls | ParentAuthentication | ParentDenied | ParentFailed
@@ -163,12 +166,19 @@ impl Failure {
     }
 
     pub(crate) fn connecting(error: &io::Error) -> Self {
+        if descriptors::ran_out(error) {
+            return Self::out_of_descriptors();
+        }
         let cause = match error.kind() {
             io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => Cause::ConnectRefused,
             io::ErrorKind::TimedOut => Cause::ConnectTimeout,
             _ => Cause::ConnectFailed,
         };
         Self::from_error(cause, error)
+    }
+
+    pub(crate) fn out_of_descriptors() -> Self {
+        Self::new(Cause::ProxyOverloaded, "the proxy is out of file descriptors")
     }
 
     /// Names the service that was being called.

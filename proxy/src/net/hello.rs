@@ -198,6 +198,18 @@ mod tests {
         }
     }
 
+    #[tokio::test]
+    async fn a_hello_may_take_16_kib_on_the_wire() {
+        let overhead = records(&message(&["a"]), 1 << 15).len() - 1;
+        for (length, is_read) in [(16 << 10, true), ((16 << 10) + 1, false)] {
+            let wire = records(&message(&[&"a".repeat(length - overhead)]), 1 << 15);
+            match read(&mut &wire[..], &mut Vec::new()).await {
+                Ok(hello) => assert!(is_read && hello.is_some()),
+                Err(failure) => assert!(!is_read && failure.detail().contains("over 16 KiB")),
+            }
+        }
+    }
+
     #[test]
     fn plaintext_is_known_by_its_first_byte() {
         assert_eq!(judge(b"G"), Verdict::NotTls);

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use socket2::{Domain, Type};
 use tokio::net::TcpStream;
 
-use super::socket::canonical;
+use super::{descriptors, socket::canonical};
 
 /// Set by the first redirected connection, so that a proxy that sees none pays nothing.
 static WATCHING: AtomicBool = AtomicBool::new(false);
@@ -33,10 +33,11 @@ pub(crate) fn is_own(source: SocketAddr, destination: SocketAddr) -> bool {
 
 pub(super) async fn connect(to: SocketAddr) -> io::Result<(TcpStream, Option<Box<OwnDial>>)> {
     if !WATCHING.load(Relaxed) {
-        return Ok((TcpStream::connect(to).await?, None));
+        return Ok((descriptors::tcp_socket(to)?.connect(to).await?, None));
     }
     // It must be on record before this thread can accept it, which tokio's `connect` would allow.
     let socket = socket2::Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
+    descriptors::check(&socket)?;
     match socket.connect(&to.into()) {
         Err(error) if Errno::from_io_error(&error) != Some(Errno::INPROGRESS) => return Err(error),
         _ => {}

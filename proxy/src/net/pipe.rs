@@ -9,6 +9,8 @@ use std::{
 
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
+use super::descriptors;
+
 /// The most that Linux grants without privilege. At the default 64 KiB, splicing is no cheaper
 /// than copying through a large buffer.
 const CAPACITY: usize = 1 << 20;
@@ -41,6 +43,7 @@ impl Pipe {
             return None;
         }
         let (outlet, inlet) = pipe_with(PipeFlags::NONBLOCK | PipeFlags::CLOEXEC).ok()?;
+        descriptors::check(&inlet).ok()?;
         fcntl_setpipe_size(&inlet, CAPACITY).ok()?;
         OPEN.fetch_add(1, Ordering::Relaxed);
         Some(Self { outlet, inlet, held: 0 })

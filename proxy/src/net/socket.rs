@@ -14,7 +14,7 @@ use tokio::{
     net::{TcpStream, UnixStream},
 };
 
-use super::{CloseNotify, Duplex, own_dials::OwnDial};
+use super::{CloseNotify, Duplex, descriptors, own_dials::OwnDial, pressure};
 use crate::config::Keepalive;
 
 pub(crate) struct Socket {
@@ -61,6 +61,15 @@ impl Socket {
         if !bytes.is_empty() {
             bytes.extend_from_slice(&self.unread);
             self.unread = bytes.into();
+        }
+    }
+
+    /// See [`descriptors::check`].
+    pub(crate) fn check_descriptor(&self) -> io::Result<()> {
+        match &self.io {
+            Io::Tcp(stream) => descriptors::check(stream),
+            Io::Unix(stream) => descriptors::check(stream),
+            Io::Layered(layer) => layer.beneath().check_descriptor(),
         }
     }
 
@@ -187,7 +196,10 @@ impl AsyncRead for Socket {
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return either!(&mut self.io, stream => Pin::new(stream).poll_read(cx, buf));
+            let room = buf.remaining();
+            let polled = either!(&mut self.io, stream => Pin::new(stream).poll_read(cx, buf));
+            pressure::pace(cx, room - buf.remaining());
+            return polled;
         }
         match self.unread.get(..buf.remaining()).filter(|part| part.len() < self.unread.len()) {
             Some(part) => {

@@ -186,6 +186,7 @@ impl Call {
             OriginClosed | OriginReset if self.answered_after.is_some() => {
                 "upstream_reset_after_response_started"
             }
+            ProxyOverloaded => "overload",
             Overloaded => "upstream_reset_before_response_started{overflow}",
             OriginClosed => "upstream_reset_before_response_started{connection_termination}",
             OriginReset => "upstream_reset_before_response_started{remote_reset}",

@@ -115,6 +115,8 @@ fn record(service: &Name, last: Failure) {
 }
 
 fn add(records: &mut HashMap<Name, FailureRecord>, service: &Name, more: FailureRecord) {
+    #[cfg(test)]
+    super::panics::trap("failure");
     match records.get_mut(service) {
         Some(record) => record.add(more),
         None => drop(records.insert(service.clone(), more)),

@@ -138,3 +138,18 @@ impl Drop for Log {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_past_the_backlog_are_dropped_and_counted() {
+        let (sender, _unread) = sync_channel(BACKLOG);
+        let queue = Queue { sender, dropped: Arc::default() };
+        for (lines, dropped) in [(4096, 0), (1, 1)] {
+            (0..lines).for_each(|_| (&queue).write_all(b"line").unwrap());
+            assert_eq!(queue.dropped.load(Relaxed), dropped);
+        }
+    }
+}

@@ -10,6 +10,7 @@ mod metered;
 mod names;
 mod operators;
 pub(crate) mod otlp;
+pub(crate) mod panics;
 mod queue;
 mod render;
 pub(crate) mod stats;

@@ -19,6 +19,7 @@ group! {
         downstream_cx_transport_socket_connect_timeout: Counter,
         downstream_cx_overflow: Counter,
         downstream_cx_overload_reject: Counter,
+        downstream_global_cx_overflow: Counter,
         downstream_pre_cx_timeout: Counter,
         no_filter_chain_match: Counter,
         ssl_handshake as "ssl.handshake": Counter,
@@ -90,6 +91,7 @@ group! {
         downstream_rq_header_timeout: Counter,
         downstream_rq_idle_timeout: Counter,
         downstream_rq_max_duration_reached: Counter,
+        downstream_rq_overload_close: Counter,
         downstream_rq_timeout: Counter,
         downstream_rq_time: Histogram,
         no_cluster: Counter,
@@ -190,6 +192,23 @@ group! {
     WatchdogStats {
         watchdog_miss: Counter,
         watchdog_mega_miss: Counter,
+    }
+}
+
+group! {
+    /// Under `server`.
+    ServerStats {
+        panics as "envoy_bug_failures": Counter,
+    }
+}
+
+group! {
+    /// Under `overload.envoy`.
+    OverloadStats {
+        percent_used as "resource_monitors.fixed_heap.pressure": Gauge,
+        shrinking as "overload_actions.shrink_heap.active": Gauge,
+        refusing_requests as "overload_actions.stop_accepting_requests.active": Gauge,
+        refusing_connections as "overload_actions.reject_incoming_connections.active": Gauge,
     }
 }
 

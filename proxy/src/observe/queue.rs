@@ -174,3 +174,22 @@ impl Tally {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_takes_4_mib_and_more_only_when_that_has_been_written() {
+        let stats = Stats::<RecordStats>::new("full_queue".into());
+        let (queue, mut drain) = Queue::new(Tally::Records(stats.clone()));
+        let dropped_after = |entries| {
+            (0..entries).for_each(|_| queue.push(|| vec![0; 1 << 20]));
+            stats.total(|it| it.logs_dropped.read())
+        };
+        assert_eq!(dropped_after(4), 0);
+        assert_eq!(dropped_after(1), 1);
+        drain.begin_blocking().unwrap().delivered = true;
+        assert_eq!(dropped_after(1), 1);
+    }
+}

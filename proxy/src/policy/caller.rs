@@ -19,6 +19,8 @@ pub(crate) struct Caller {
     pub server_name: Option<String>,
     /// Whether the proxy terminated TLS on the connection.
     pub secured: bool,
+    /// Whether its listener serves on while memory is short.
+    pub is_never_shed: bool,
     pub peer: Option<Peer>,
     /// A connection has one only once it is a tunnel. Until then each request has its own caller.
     pub user: OnceCell<Arc<User>>,

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::config::{
     Address, AddressGuard, Assignment, Balancing, CalledName, ClientTls, Cluster, Destination,
-    Destinations, Discovery, DnsOptions, Endpoint, Family, Keepalive, Labels, Limits, Location,
-    Name, Starttls, SubsetFallback, SubsetSelector, Subsets, Transport, UpstreamHttp,
+    Destinations, Discovery, DnsOptions, Endpoint, Family, Http2Options, Keepalive, Labels, Limits,
+    Location, Name, Starttls, SubsetFallback, SubsetSelector, Subsets, Transport, UpstreamHttp,
     UpstreamProtocol,
 };
 
@@ -217,7 +217,12 @@ fn plain_cluster(
         keepalive: Some(Keepalive { time: Some(KEEPALIVE), ..Keepalive::default() }),
         source: None,
         limits: LIMITS,
-        http: UpstreamHttp { protocol, http1_trailers: true, ..UpstreamHttp::default() },
+        http: UpstreamHttp {
+            protocol,
+            http1_trailers: true,
+            http2: Http2Options::frugal(),
+            ..UpstreamHttp::default()
+        },
     }
 }
 

@@ -4,9 +4,9 @@ use std::{net::SocketAddr, time::Duration};
 
 use super::{Service, Settings, listings};
 use crate::config::{
-    self, Address, Binding, Chain, ChainEntry, ChainMatch, Codec, Gateway, Http, Http1Options,
-    Http2Options, HttpTimeouts, Inspection, Intake, Listener, Name, PathRules, Provided,
-    ProxyHeaders, RouteSource, RouteTable, ServerTls, TlsParameters, Trust, Validation,
+    self, Address, Binding, Chain, ChainEntry, ChainMatch, Codec, Exemption, Gateway, Http,
+    Http1Options, Http2Options, HttpTimeouts, Inspection, Intake, Listener, Name, PathRules,
+    Provided, ProxyHeaders, RouteSource, RouteTable, ServerTls, TlsParameters, Trust, Validation,
 };
 
 /// Frees the connection of a caller that never finishes its headers.
@@ -64,6 +64,7 @@ fn listener(
         binding: Binding { dual_stack, ..Binding::new(Address::Ip(address)) },
         intake: Intake::Socket,
         inbound: true,
+        exemption: Exemption::Nothing,
         keepalive: None,
         logs: Vec::new(),
         inspection: Inspection { balancers: settings.balancers.clone(), ..Inspection::default() },
@@ -137,6 +138,6 @@ fn http(stat_name: Name, settings: &Settings) -> Http {
             trailers: true,
             half_close: true,
         },
-        http2: Http2Options::default(),
+        http2: Http2Options::frugal(),
     }
 }

@@ -102,7 +102,11 @@ impl Service {
                     host.stats().upstream_rq_total.inc();
                     return Ok(Origin::new(slot.name.clone(), host, connection));
                 }
-                Err(failure) if failure.cause() == Cause::Overloaded => return Err(failure),
+                Err(failure)
+                    if matches!(failure.cause(), Cause::Overloaded | Cause::ProxyOverloaded) =>
+                {
+                    return Err(failure);
+                }
                 Err(failure) if attempts >= self.connect_attempts => {
                     host.stats().upstream_cx_connect_attempts_exceeded.inc();
                     return Err(failure);

@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     hash::{Hash, Hasher},
-    io,
+    io::{self, Read},
     ops::Deref,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Weak},
 };
 
@@ -13,6 +14,9 @@ use bytes::Bytes;
 
 use super::{Anchors, Identity, PemError, provider::sha256};
 use crate::config::{self, Data, Roots};
+
+/// All public CAs together take a quarter of a MiB.
+const LARGEST_FILE: u64 = 16 << 20;
 
 /// Where Linux distributions keep theirs. Kuma asks for the system's CAs by such a file's name.
 const SYSTEM_BUNDLES: [&str; 6] = [
@@ -111,9 +115,18 @@ pub(crate) fn check_roots(roots: &Roots) -> Result<(), SecretError> {
 fn read(data: &Data) -> Result<Bytes, SecretError> {
     match data {
         Data::Inline(bytes) => Ok(bytes.clone()),
-        Data::File(path) => std::fs::read(path)
-            .map(Bytes::from)
-            .map_err(|error| SecretError::Unreadable { path: path.clone(), error }),
+        Data::File(path) => {
+            read_file(path).map_err(|error| SecretError::Unreadable { path: path.clone(), error })
+        }
+    }
+}
+
+fn read_file(path: &Path) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    match bytes.len() as u64 > LARGEST_FILE {
+        true => Err(io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE >> 20))),
+        false => Ok(bytes.into()),
     }
 }
 
@@ -189,5 +202,19 @@ impl<T> Eq for Loaded<T> {}
 impl<T> Hash for Loaded<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_keys_or_certificates_may_have_16_mib() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (length, is_read) in [(16 << 20, true), ((16 << 20) + 1, false)] {
+            file.as_file().set_len(length).unwrap();
+            assert_eq!(read(&Data::File(file.path().into())).is_ok(), is_read);
+        }
     }
 }

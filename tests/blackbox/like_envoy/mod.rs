@@ -25,6 +25,7 @@ mod mirrors;
 mod mtls;
 mod origination;
 mod outliers;
+mod overload;
 mod pairings;
 mod passthrough;
 mod paths;

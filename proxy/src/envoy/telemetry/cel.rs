@@ -161,6 +161,9 @@ mod tests {
     fn other_cel_and_deep_nesting_are_refused_where_they_begin() {
         let known = "connection.requested_server_name == 'a'";
         assert_eq!(parse(&format!("{known} &&response.code>1")), Err("response.code>1"));
-        assert!(parse(&format!("{}{known}{}", "(".repeat(9999), ")".repeat(9999))).is_err());
+        for (depth, is_read) in [(32, true), (33, false), (9999, false)] {
+            let nested = format!("{}{known}{}", "(".repeat(depth), ")".repeat(depth));
+            assert_eq!(parse(&nested).is_ok(), is_read);
+        }
     }
 }

@@ -5,7 +5,7 @@ use postern_xds::{Token, Variant};
 
 use super::*;
 use crate::{
-    config::{Discovery, Location, Roots, SanKind, TlsVersion},
+    config::{Discovery, Location, Measure, MemoryLimit, Roots, SanKind, TlsVersion},
     envoy::{self, Bootstrap},
 };
 
@@ -120,4 +120,55 @@ fn a_token_that_cannot_be_sent_is_not_shown() {
     );
     rejected.assert_error(Code::Invalid, "initial_metadata[0].value");
     assert!(!rejected.diagnostics[0].message.contains("hunter"));
+}
+
+const HEAP: &str = "{name: heap, typed_config: {!Heap, max_heap_size_bytes: 2000}}";
+
+fn action(name: &str, trigger: &str) -> String {
+    format!("{{name: envoy.overload_actions.{name}, triggers: {{name: heap, {trigger}}}}}")
+}
+
+#[test]
+fn the_overload_manager_of_a_kuma_gateway_is_read_and_beats_the_runtime() {
+    let shrink = action("shrink_heap", "threshold: {value: 0.95}");
+    let stop = action("stop_accepting_requests", "threshold: {value: 0.98}");
+    let bootstrap = bootstrap(&format!(
+        "
+layered_runtime:
+  layers:
+  - {{name: a, static_layer: {{envoy.resource_limits.listener.a.b.connection_limit: 1}}}}
+  - name: b
+    static_layer:
+      overload: {{global_downstream_max_connections: 7}}
+      envoy.resource_limits: {{listener: {{a.b: {{connection_limit: '2'}}}}}}
+overload_manager:
+  refresh_interval: 0.25s
+  actions: [{shrink}, {stop}]
+  resource_monitors:
+  - {HEAP}
+  - {{name: all, typed_config: {{!Connections, max_active_downstream_connections: 50000}}}}
+"
+    ));
+    let overload = bootstrap.clean().overload;
+    assert_eq!(overload.connections, Some(50_000));
+    assert_eq!(overload.listener_connections, [("a.b".into(), 2)].into());
+    let measures = vec![(Measure::Shrink, 0.95), (Measure::RefuseRequests, 0.98)];
+    assert_eq!(overload.memory, Some(MemoryLimit { bytes: 2000, measures }));
+}
+
+#[test]
+fn what_the_overload_manager_cannot_do_is_named() {
+    let with = |action: String| {
+        bootstrap(&format!("overload_manager: {{resource_monitors: {HEAP}, actions: {action}}}"))
+    };
+    let unknown = with(action("reduce_timeouts", "threshold: {value: 0.5}"));
+    assert_eq!(unknown.warnings(), [(Code::Unsupported, "overload_manager.actions[0]")]);
+    assert_eq!(unknown.value.unwrap().overload.memory, None);
+    with(action("shrink_heap", "threshold: {value: 1.5}"))
+        .assert_error(Code::Invalid, "triggers[0]");
+    let other_key = bootstrap("layered_runtime: {layers: {name: a, static_layer: {b: 1}}}");
+    assert_eq!(
+        other_key.warnings(),
+        [(Code::Unsupported, "layered_runtime.layers[0].static_layer")]
+    );
 }

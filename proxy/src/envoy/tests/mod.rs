@@ -19,7 +19,7 @@ use crate::{
 const LISTENER: &str = "envoy.config.listener.v3.Listener";
 
 /// What `!Name` in a test's YAML stands for.
-const TYPES: [(&str, &str); 15] = [
+const TYPES: [(&str, &str); 17] = [
     ("Tcp", "extensions.filters.network.tcp_proxy.v3.TcpProxy"),
     ("Http", "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"),
     ("Router", "extensions.filters.http.router.v3.Router"),
@@ -33,6 +33,11 @@ const TYPES: [(&str, &str); 15] = [
     ("ClientTls", "extensions.transport_sockets.tls.v3.UpstreamTlsContext"),
     ("Spiffe", "extensions.transport_sockets.tls.v3.SPIFFECertValidatorConfig"),
     ("Options", "extensions.upstreams.http.v3.HttpProtocolOptions"),
+    ("Heap", "extensions.resource_monitors.fixed_heap.v3.FixedHeapConfig"),
+    (
+        "Connections",
+        "extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig",
+    ),
     ("Cares", "extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig"),
     ("TokenFile", "config.grpc_credential.v3.FileBasedMetadataConfig"),
 ];

@@ -104,3 +104,19 @@ fn a_test_that_was_left_empty_never_lets_everyone_in() {
         assert!(listener.chain(0).is_err(), "{principals}");
     }
 }
+
+/// A file's own limit on nesting comes first, so this is built as a control plane would send it.
+#[test]
+fn rules_nested_past_the_limit_of_the_decoder_are_refused() {
+    use envoy_types::pb::envoy::config::rbac::v3::{Permission, permission::Rule};
+    use prost::Message;
+
+    use crate::envoy::report::Report;
+
+    for (depth, is_read) in [(100, true), (101, false)] {
+        let negated = |inner, _| Permission { rule: Some(Rule::NotRule(Box::new(inner))) };
+        let body = (0..depth).fold(Permission::default(), negated).encode_to_vec();
+        let decoded = Report::new(Default::default()).decode::<Permission>(&body);
+        assert_eq!(decoded.is_some(), is_read, "{depth}");
+    }
+}
