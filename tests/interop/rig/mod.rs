@@ -1,7 +1,6 @@
-//! What the interop tests add to `postern-lab`: a control plane, and a zone configured through it.
+//! What the interop tests add to `postern-lab`: a zone, configured through its control plane.
 
 pub(crate) mod capture;
-mod control_plane;
 pub(crate) mod daemon;
 pub(crate) mod helm;
 pub(crate) mod install;
@@ -14,9 +13,9 @@ mod zone;
 use std::{env, path::PathBuf};
 
 use postern_lab::Program;
+pub(crate) use postern_lab::control_plane::{ControlPlane, Kind, Type};
 
 pub(crate) use self::{
-    control_plane::{ControlPlane, Kind, Type},
     outbound::Outbound,
     service::{Protocol, Service, SniFormat},
     tap::Tap,

@@ -2,13 +2,13 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use postern_lab::{Ca, Caller, Identity, Lab, Launch, Proxy, eventually, kuma::*};
+use postern_lab::{
+    Ca, Caller, Identity, Lab, Launch, Proxy, control_plane::Update, eventually, kuma::*,
+};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{
-    ControlPlane, Outbound, Protocol, Service, Type, control_plane::Update, envoy, subject,
-};
+use super::{ControlPlane, Outbound, Protocol, Service, Type, envoy, subject};
 
 pub(crate) struct Zone {
     pub(crate) mesh: Mesh,

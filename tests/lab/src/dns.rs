@@ -145,6 +145,11 @@ impl Dns {
         self.zone.lock().unwrap().queries.iter().filter(|asked| **asked == name).count()
     }
 
+    /// Starts the record of queries afresh.
+    pub fn forget_queries(&self) {
+        self.zone.lock().unwrap().queries.clear();
+    }
+
     /// The name in each query so far, without its final dot.
     pub fn asked(&self) -> Vec<String> {
         let shown = |name: &Name| name.to_ascii().trim_end_matches('.').to_owned();

@@ -37,6 +37,7 @@ mod body;
 mod caller;
 pub mod catalogue;
 mod client;
+pub mod control_plane;
 mod dns;
 mod hello;
 mod http_origin;

@@ -86,6 +86,11 @@ impl<T> Origin<T> {
         self.seen.requests.lock().unwrap().clone()
     }
 
+    /// Frees the record of requests, each of which keeps a read buffer alive.
+    pub fn forget_requests(&self) {
+        self.seen.requests.lock().unwrap().clear();
+    }
+
     pub fn last_request(&self) -> SeenRequest {
         self.seen.requests.lock().unwrap().last().expect("a request at the origin").clone()
     }

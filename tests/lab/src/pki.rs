@@ -1,5 +1,7 @@
 //! Certificate authorities, and the identities that they issue.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, SanType, date_time_ymd,
@@ -63,6 +65,13 @@ impl Ca {
     pub fn issue_expired(&self, sans: &[&str]) -> Identity {
         let mut params = leaf(sans);
         params.not_after = date_time_ymd(2021, 1, 1);
+        self.sign(params)
+    }
+
+    /// Valid up to the whole second in which `end` falls.
+    pub fn issue_until(&self, sans: &[&str], end: SystemTime) -> Identity {
+        let mut params = leaf(sans);
+        params.not_after = date_time_ymd(1970, 1, 1) + end.duration_since(UNIX_EPOCH).unwrap();
         self.sign(params)
     }
 

@@ -1,7 +1,8 @@
-//! Runs the Go control plane, gives it resources, and reads its journal.
+//! Runs `tests/interop/control-plane`, gives it resources, and reads its journal.
 
 use std::{
     collections::BTreeMap,
+    env,
     io::{BufRead, BufReader, Write},
     net::SocketAddr,
     process::{Child, Command, Stdio},
@@ -9,14 +10,16 @@ use std::{
     thread,
 };
 
-use postern_lab::{eventually, eventually_eq, kuma::typed};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+
+use crate::{eventually, eventually_eq, kuma::typed};
 
 /// The node of a lab's bootstraps.
 const NODE: &str = "default.egress";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Type {
+pub enum Type {
     Cds,
     Eds,
     Lds,
@@ -25,7 +28,7 @@ pub(crate) enum Type {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Listening,
     Snapshot,
     /// A stream without the right token.
@@ -39,15 +42,15 @@ pub(crate) enum Kind {
 
 /// A line of the journal. `Event` in `control-plane/journal.go` describes the fields.
 #[derive(Clone, Debug)]
-pub(crate) struct Event {
-    pub(crate) kind: Kind,
-    pub(crate) of: Option<Type>,
-    pub(crate) json: Value,
+pub struct Event {
+    pub kind: Kind,
+    pub of: Option<Type>,
+    pub json: Value,
 }
 
 /// Dropping it kills the process, and prints the end of its journal if the test is failing.
-pub(crate) struct ControlPlane {
-    pub(crate) address: SocketAddr,
+pub struct ControlPlane {
+    pub address: SocketAddr,
     command: Command,
     child: Child,
     journal: Arc<Mutex<Vec<Event>>>,
@@ -55,7 +58,7 @@ pub(crate) struct ControlPlane {
 }
 
 /// What a snapshot changed, and so what a proxy must answer.
-pub(crate) struct Update {
+pub struct Update {
     /// Where its snapshot is in the journal.
     position: usize,
     /// A removal has no name: any answer to the new version covers it.
@@ -63,8 +66,10 @@ pub(crate) struct Update {
 }
 
 impl ControlPlane {
-    pub(crate) async fn start(address: SocketAddr, flags: &[&str]) -> Self {
-        let mut command = Command::new(super::peer("CONTROL_PLANE_BIN"));
+    /// Runs the program that `CONTROL_PLANE_BIN` names.
+    pub async fn start(address: SocketAddr, flags: &[&str]) -> Self {
+        let program = env::var_os("CONTROL_PLANE_BIN");
+        let mut command = Command::new(program.expect("CONTROL_PLANE_BIN, which `run` sets"));
         command.args(["-listen", &address.to_string()]).args(flags);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let (child, journal) = spawn(&mut command);
@@ -73,20 +78,29 @@ impl ControlPlane {
         plane
     }
 
-    pub(crate) fn kill(&mut self) {
+    pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
 
+    /// Stops the process where it is. Its connections stay open, and not even pings are answered.
+    pub fn freeze(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+    }
+
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    }
+
     /// Starts a new process at the same address, with an empty journal and no snapshot.
-    pub(crate) async fn restart(&mut self) {
+    pub async fn restart(&mut self) {
         self.kill();
         (self.child, self.journal) = spawn(&mut self.command);
         self.wait_for(Kind::Listening, None).await;
     }
 
     /// Replaces all resources.
-    pub(crate) async fn publish(&mut self, resources: Vec<(Type, Value)>) -> Update {
+    pub async fn publish(&mut self, resources: Vec<(Type, Value)>) -> Update {
         let earlier = self.events(Kind::Snapshot, None).len();
         let documents: Vec<_> =
             resources.iter().map(|(of, json)| typed(of.message(), json.clone())).collect();
@@ -117,7 +131,7 @@ impl ControlPlane {
     }
 
     /// Waits until each change is ACKed or NACKed, and returns the errors of the NACKs.
-    pub(crate) async fn answers(&self, update: &Update) -> Vec<String> {
+    pub async fn answers(&self, update: &Update) -> Vec<String> {
         let since = || self.journal.lock().unwrap()[update.position..].to_vec();
         eventually_eq("changes to be answered", [], async || {
             let events = since();
@@ -143,20 +157,20 @@ impl ControlPlane {
     }
 
     /// The events of a kind so far, for one type or for any.
-    pub(crate) fn events(&self, kind: Kind, of: Option<Type>) -> Vec<Event> {
+    pub fn events(&self, kind: Kind, of: Option<Type>) -> Vec<Event> {
         let wanted = |event: &&Event| event.kind == kind && (of.is_none() || event.of == of);
         self.journal.lock().unwrap().iter().filter(wanted).cloned().collect()
     }
 
     /// The first such event.
-    pub(crate) async fn wait_for(&self, kind: Kind, of: Option<Type>) -> Event {
+    pub async fn wait_for(&self, kind: Kind, of: Option<Type>) -> Event {
         eventually(&format!("{kind:?} of {of:?}"), async || !self.events(kind, of).is_empty())
             .await;
         self.events(kind, of).remove(0)
     }
 
     /// Whether the proxy's latest request of this type asks for `name`.
-    pub(crate) fn is_subscribed(&self, of: Type, name: &str) -> bool {
+    pub fn is_subscribed(&self, of: Type, name: &str) -> bool {
         let from_proxy = |event: &&Event| event.of == Some(of) && event.kind != Kind::Response;
         self.journal
             .lock()
@@ -210,7 +224,7 @@ impl Event {
     }
 
     /// Whether the list in `field` has `name`.
-    pub(crate) fn lists(&self, field: &str, name: &str) -> bool {
+    pub fn lists(&self, field: &str, name: &str) -> bool {
         self.json[field].as_array().is_some_and(|names| names.iter().any(|listed| listed == name))
     }
 }

@@ -1,0 +1,5 @@
+//! The soak command.
+
+fn main() -> std::process::ExitCode {
+    postern_soak::main()
+}
