@@ -41,6 +41,10 @@ impl Guide for Visit {
         }))
     }
 
+    fn has_terminated_tls(&self) -> bool {
+        self.terminated.get().is_some()
+    }
+
     fn route(&self, caller: &Caller, host: &Authority, grpc: bool) -> Result<Routed, Failure> {
         self.with_service(|service| {
             let judged = self.judge_request(service, caller, host);

@@ -23,6 +23,9 @@ pub(crate) trait Guide {
     /// `None` if a request's `Proxy-Authorization` is to be disregarded.
     fn identify(&self, credentials: HeaderValue) -> Option<Identifying<'_>>;
 
+    /// Whether the caller has been shown the certificate of the service that it named.
+    fn has_terminated_tls(&self) -> bool;
+
     /// Judges a new request, and counts it against its service's rate limit.
     fn route(&self, caller: &Caller, host: &Authority, grpc: bool) -> Result<Routed, Failure>;
 

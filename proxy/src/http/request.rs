@@ -121,9 +121,12 @@ fn check_headers(parts: &Parts, exchange: &Exchange) -> Result<(), Refusal> {
 
 fn check_http2(parts: &Parts, exchange: &Exchange) -> Result<(), Refusal> {
     let session = &exchange.session;
+    let is_plaintext_gateway = || {
+        !session.caller.secured && session.guide.as_ref().is_some_and(|it| !it.has_terminated_tls())
+    };
     match parts.uri.scheme_str() {
         // The route may lead to a plaintext origin, and the caller has seen no certificate.
-        Some("https") if session.guide.is_some() && !session.caller.secured => {
+        Some("https") if is_plaintext_gateway() => {
             Err(Refusal::invalid(StatusCode::FORBIDDEN, "an https:// URL needs TLS; use CONNECT"))
         }
         None | Some("http" | "https") => Ok(()),

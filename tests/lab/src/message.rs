@@ -70,7 +70,7 @@ impl Request {
             self.headers.entry(HOST).or_insert(host.parse().unwrap());
         }
         let target = match version == Version::HTTP_2 || self.absolute_form {
-            true => format!("http://{host}{path}"),
+            true => format!("{}://{host}{path}", self.target.scheme_str().unwrap_or("http")),
             false => path.to_string(),
         };
         let mut request = http::Request::builder().method(self.method).uri(target).version(version);
