@@ -12,9 +12,10 @@ mod preview;
 mod revisions;
 mod sds;
 mod secrets;
+mod warming;
 mod window;
 
-use std::{collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use envoy_types::pb::envoy::config::core::v3::Node;
 use postern_xds::Update;
@@ -29,7 +30,12 @@ pub(crate) use self::{
     window::{Overview, Received, Window},
 };
 use self::{
-    clusters::Clusters, listeners::Listeners, needs::Needs, sds::SecretStreams, secrets::Secrets,
+    clusters::Clusters,
+    listeners::Listeners,
+    needs::Needs,
+    sds::SecretStreams,
+    secrets::Secrets,
+    warming::{WARMING_TIME, Warming},
 };
 use crate::{
     config::{self, Address, Assignment, Name, Resources, RouteTable, Secret},
@@ -42,10 +48,6 @@ use crate::{
     tls::SecretError,
     upstream::{OwnPorts, Slots},
 };
-
-/// How long a changed resource waits for what it names, while its previous version serves. It is
-/// Envoy's default `initial_fetch_timeout`.
-const WARMING_TIME: Duration = Duration::from_secs(15);
 
 pub(crate) struct Control {
     store: Store,
@@ -286,34 +288,5 @@ impl Control {
         let mut all = Needs::default();
         self.clusters.needs().chain(self.listeners.needs()).for_each(|needs| all.add(needs));
         all
-    }
-}
-
-/// How long a resource has waited for what it names.
-#[derive(Clone, Copy, Default)]
-enum Warming {
-    #[default]
-    NotWaiting,
-    Until(Instant),
-    GaveUp,
-}
-
-impl Warming {
-    /// Notes that something is still missing, and returns whether there is time left to wait.
-    fn wait(&mut self) -> bool {
-        let now = Instant::now();
-        *self = match *self {
-            Self::NotWaiting => Self::Until(now + WARMING_TIME),
-            Self::Until(deadline) if now < deadline => Self::Until(deadline),
-            _ => Self::GaveUp,
-        };
-        self.deadline().is_some()
-    }
-
-    fn deadline(self) -> Option<Instant> {
-        match self {
-            Self::Until(deadline) => Some(deadline),
-            _ => None,
-        }
     }
 }
