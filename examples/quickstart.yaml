@@ -1,10 +1,11 @@
 # yaml-language-server: $schema=../schema/postern.schema.json
 #
-# Run it with:  cargo run --release -- run examples/quickstart.yaml
+# Run it with:  postern run examples/quickstart.yaml
 #
 # Only what is declared here gets through. docs/resources.md describes every field.
 
-# This one needs no internet: it leads to the proxy's own admin port.
+# This one needs no internet: it leads to the proxy's own admin port, whose callers can stop
+# the proxy. Remove it before others can reach --listen.
 #   curl -x http://127.0.0.1:15001 http://hello.test/
 type: externalService
 metadata:

@@ -24,6 +24,7 @@ macro_rules! in_both_variants {
 }
 
 mod ads;
+mod archive;
 mod audit;
 mod callers;
 mod churn;

@@ -61,7 +61,7 @@ const INDEX: &str = "admin commands are:
   /clusters: clusters and their hosts; format=json
   /config_dump: the configuration, with secrets redacted; include_eds, resource
   /drain_listeners (POST): drain listeners; graceful, skip_exit, inboundonly
-  /explain: what a call would meet; target, from, as, format=json, probe (POST)
+  /explain: what a call would meet; target, from, as, user, format=json, probe (POST)
   /healthcheck/fail (POST): fail readiness, and ask HTTP callers to reconnect
   /healthcheck/ok (POST): undo /healthcheck/fail
   /help: this list

@@ -194,7 +194,13 @@ async fn serve(plan: Plan, process: Process, workers: Workers) -> Result<(), Sta
 }
 
 fn listen(role: &'static str, binding: &Binding) -> Result<Acceptor, StartError> {
-    let acceptor = Bound::new(binding).and_then(|socket| socket.acceptor());
+    let acceptor = Bound::new(binding).and_then(|socket| {
+        let is_chosen = matches!(binding.address, Address::Ip(asked) if asked.port() == 0);
+        if let Some(address) = socket.local_address().filter(|_| is_chosen) {
+            tracing::info!(%address, "the system has chosen the port for {role}");
+        }
+        socket.acceptor()
+    });
     acceptor.map_err(|error| StartError::Listen(role, binding.address.clone(), error))
 }
 

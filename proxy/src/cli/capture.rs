@@ -26,7 +26,7 @@ pub(super) enum CaptureCommand {
 #[derive(clap::Args)]
 pub(super) struct Rules {
     /// The user that the proxy runs as, and nothing else does; its traffic is spared
-    #[arg(long, value_name = "UID")]
+    #[arg(long, value_name = "UID", value_parser = user_id)]
     uid: u32,
     /// The port of the proxy's --listen
     #[arg(long, value_name = "PORT", default_value_t = DEFAULT_GATEWAY.port(), value_parser = port())]
@@ -100,6 +100,10 @@ fn nft(script: &str) -> Result<(), String> {
         Ok(_) => Err("nft changed nothing; it needs the capability NET_ADMIN".to_owned()),
         Err(error) => Err(format!("cannot run nft, from the package nftables: {error}")),
     }
+}
+
+fn user_id(text: &str) -> Result<u32, &'static str> {
+    text.parse().map_err(|_| "expected a number, as from `id -u NAME`")
 }
 
 fn port() -> clap::builder::RangedI64ValueParser<u16> {

@@ -3,7 +3,7 @@
 use std::{
     io::{self, Write},
     net::{IpAddr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -31,10 +31,14 @@ const PATIENCE: Duration = Duration::from_secs(75);
 /// As for a mistake in the flags, so that 1 always means that the call would fail.
 const NO_VERDICT: u8 = 2;
 
+const NOT_SERVABLE: &str = "`postern run` would not start with these files; \
+                            with none, a running proxy is asked, which may be one from a bootstrap";
+
 #[derive(clap::Args)]
 #[command(mut_group("GatewayFlags", |flags| flags.requires("paths")))]
 pub(super) struct ExplainFlags {
     /// A URL, HOST:PORT or an address; under xDS also an SNI, a Kuma service or a cluster
+    #[arg(value_parser = target)]
     target: Target,
     /// Resource files, or folders of them [default: ask the running proxy]
     #[arg(value_name = "PATH")]
@@ -89,7 +93,7 @@ impl ExplainFlags {
         };
         let settings = Settings { admin, via: self.via.parent(), ..self.gateway.settings() };
         let loaded = Loader::start(Files::read(&self.paths).inputs(), settings);
-        let (_, catalogue, _) = loaded.ok_or("`postern run` would not start with these files")?;
+        let (_, catalogue, _) = loaded.ok_or(NOT_SERVABLE)?;
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let explanation = LocalSet::new().block_on(&runtime, async {
             let overview = control::preview(catalogue.resources, &self.dns_server)?;
@@ -120,4 +124,13 @@ impl ExplainFlags {
         let passes = verdict == "pass";
         Ok((answer.into_body(), passes))
     }
+}
+
+/// A file's name would pass for a host's.
+fn target(text: &str) -> std::result::Result<Target, String> {
+    let is_file = [".yaml", ".yml", ".json", "/"].iter().any(|end| text.ends_with(end));
+    if is_file && !text.contains(':') && Path::new(text).exists() {
+        return Err("this is a file; the target comes first, and then any files".into());
+    }
+    text.parse::<Target>().map_err(|why| why.to_string())
 }

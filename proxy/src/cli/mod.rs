@@ -12,9 +12,16 @@ mod status;
 mod version;
 mod via;
 
-use std::{ffi::OsString, fmt::Display, path::PathBuf, process::ExitCode};
+use std::{
+    ffi::OsString,
+    fmt::Display,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
 use self::{
     capture::CaptureCommand,
@@ -70,6 +77,11 @@ enum Command {
     /// Print, apply or remove the nftables rules that redirect outbound traffic to the proxy
     #[command(subcommand)]
     Capture(CaptureCommand),
+    /// Print a script with which a shell completes commands and flags
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 pub(crate) fn main(arguments: impl Iterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
@@ -88,6 +100,7 @@ pub(crate) fn main(arguments: impl Iterator<Item = impl Into<OsString> + Clone>)
         (Some(Command::Run(flags)), _) => serve(flags.plan(), flags.log_level, version),
         (Some(Command::Capture(command)), _) => conclude(command.run()),
         (Some(Command::Status(flags)), _) => conclude(flags.print()),
+        (Some(Command::Completions { shell }), _) => conclude(print_completions(shell)),
         (None, Some(flags)) if flags.mode == Mode::Validate => flags.validate(&via),
         (None, Some(flags)) => serve(flags.plan(&via), flags.log_level, version),
         (None, None) => ExitCode::FAILURE,
@@ -98,6 +111,13 @@ pub(crate) fn main(arguments: impl Iterator<Item = impl Into<OsString> + Clone>)
 fn serve(plan: Option<Plan>, level: Level, version: String) -> ExitCode {
     let Some(plan) = plan else { return ExitCode::FAILURE };
     conclude(log::start(level).map_err(Into::into).and_then(|_log| app::run(plan, version)))
+}
+
+fn print_completions(shell: Shell) -> io::Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "postern", &mut script);
+    io::stdout().write_all(&script)
 }
 
 fn conclude(outcome: Result<(), impl Display>) -> ExitCode {

@@ -37,7 +37,7 @@ const LEAST_MEMORY: u64 = 32 << 20;
 #[derive(clap::Args)]
 pub(super) struct RunFlags {
     /// Resource files, or folders of them
-    #[arg(required_unless_present = "kds", value_name = "PATH")]
+    #[arg(required_unless_present_any = ["kds", "audit"], value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
     settings: SettingsFlags,

@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(super) struct SettingsFlags {
     /// The admin port: status, stats, and the calls that drain or stop the proxy
-    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_ADMIN)]
+    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_ADMIN, value_parser = address)]
     admin: SocketAddr,
     #[command(flatten)]
     gateway: GatewayFlags,
@@ -26,10 +26,10 @@ pub(super) struct SettingsFlags {
 #[derive(clap::Args)]
 pub(super) struct GatewayFlags {
     /// The gateway port: HTTP proxy requests, CONNECT, HTTP by Host, and TLS by SNI; may be repeated
-    #[arg(long, value_name = "ADDR", default_values_t = [DEFAULT_GATEWAY])]
+    #[arg(long, value_name = "ADDR", default_values_t = [DEFAULT_GATEWAY], value_parser = address)]
     listen: Vec<SocketAddr>,
     /// A port with only readiness and metrics, for probes and scrapers
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     read_only: Option<SocketAddr>,
     /// The namespace of callers that have no SPIFFE ID
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -86,6 +86,11 @@ impl GatewayFlags {
             ..Settings::default()
         }
     }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse()
+        .map_err(|_| "expected IP:PORT, such as 127.0.0.1:15001, 0.0.0.0:15001 or [::]:15001")
 }
 
 fn range(text: &str) -> Result<IpNet, String> {

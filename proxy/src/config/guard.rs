@@ -41,7 +41,7 @@ pub(crate) enum Forbidden {
     Own(SocketAddr),
     #[error("{0} is a virtual address, so the proxy's own DNS queries are coming back to it")]
     Virtual(IpAddr),
-    #[error("{0} is not a public address; add its range to allowAddresses to reach it")]
+    #[error("{0} is not a public address; declare its exact name, or add it to allowAddresses")]
     NotPublic(IpAddr),
 }
 

@@ -73,7 +73,7 @@ impl Share {
             Ok(_) => Ok(Self(quota.clone())),
             Err(_) => Err(Failure::new(
                 Cause::ProxyOverloaded,
-                format!("the {owner}'s limit of {limit} connections is reached"),
+                format!("the {owner} is at its limit on connections, which is {limit}"),
             )),
         }
     }

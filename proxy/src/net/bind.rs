@@ -49,6 +49,11 @@ impl Bound {
         }
     }
 
+    /// `None` for a Unix socket.
+    pub(crate) fn local_address(&self) -> Option<SocketAddr> {
+        self.socket.local_addr().ok()?.as_socket()
+    }
+
     /// How many sockets were bound before this one.
     pub(crate) fn serial(&self) -> usize {
         self.serial

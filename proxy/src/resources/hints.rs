@@ -33,6 +33,7 @@ pub(crate) fn hints(reading: &Reading<'_>, settings: &Settings) -> Vec<Finding> 
             open_to_all(service),
             needless_allowance(service),
             own_ports.dialled_by(service),
+            own_ports::exposed_admin(service, settings),
             own_ports.parent_of(service, settings),
             parents::of_service(service),
             parents::needs_dns(service, settings),

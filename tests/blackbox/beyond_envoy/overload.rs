@@ -37,7 +37,7 @@ async fn connections_are_limited_by_a_flag_or_else_by_the_limit_on_descriptors()
         let held = fill(&proxy.gateway()).await;
 
         assert_eq!(held.len(), limit);
-        let why = format!("the proxy's limit of {limit} connections");
+        let why = format!("the proxy is at its limit on connections, which is {limit}");
         proxy.log_line(&["cause=proxy_overloaded", &why]).await;
         proxy.expect_stat("listener.gateway.downstream_global_cx_overflow", 1).await;
         drop(held);

@@ -8,7 +8,7 @@ use std::{
 use super::{dialled_ports, place_of};
 use crate::{
     config::{Code, Diagnostic},
-    resources::{Reading, Service, Settings, host::Host},
+    resources::{Reading, Service, Settings, host::Host, service::Instance},
 };
 
 /// The addresses on which the proxy takes calls, each as a message has it.
@@ -24,17 +24,10 @@ impl OwnPorts {
     }
 
     pub(super) fn dialled_by(&self, service: &Service) -> Option<Diagnostic> {
-        service.instances.iter().find_map(|instance| {
-            let called = service.hostnames.iter().map(|hostname| &hostname.value);
-            let hosts = instance.address.as_ref().map_or_else(|| called.collect(), |it| vec![it]);
-            let (address, role) = hosts.into_iter().find_map(|host| {
-                let &Host::Ip(ip) = host else { return None };
-                let mut addresses = dialled_ports(instance, service).iter();
-                addresses.find_map(|&port| self.role_of(SocketAddr::new(ip, port)))
-            })?;
-            let path = place_of(instance, service);
+        dialled_addresses(service).find_map(|(instance, address)| {
+            let (address, role) = self.role_of(address)?;
             let message = format!("{address} is {role}; the proxy would dial itself");
-            Some(Diagnostic::warning(Code::Conflict, path, message))
+            Some(Diagnostic::warning(Code::Conflict, place_of(instance, service), message))
         })
     }
 
@@ -52,4 +45,29 @@ impl OwnPorts {
         let mut ips = everywhere.chain([address.ip()]);
         Some((address, ips.find_map(|ip| self.0.get(&SocketAddr::new(ip, address.port())))?))
     }
+}
+
+/// As when the quickstart's first service is still there once others can call the proxy.
+pub(super) fn exposed_admin(service: &Service, settings: &Settings) -> Option<Diagnostic> {
+    let mut entrances = settings.gateways().chain(service.listen.as_ref().map(|it| it.value));
+    let entrance = entrances.find(|address| !address.ip().is_loopback())?;
+    let (instance, _) = dialled_addresses(service).find(|(_, it)| *it == settings.admin)?;
+    let message = format!(
+        "this is the admin port, so whoever reaches {entrance} could stop the proxy; \
+         remove it, or give the service `callers`"
+    );
+    let is_open = service.callers.is_none();
+    is_open.then(|| Diagnostic::warning(Code::Insecure, place_of(instance, service), message))
+}
+
+/// Those that are known without DNS.
+fn dialled_addresses(service: &Service) -> impl Iterator<Item = (&Instance, SocketAddr)> {
+    service.instances.iter().flat_map(move |instance| {
+        let called = service.hostnames.iter().map(|hostname| &hostname.value);
+        let hosts = instance.address.iter().chain(called.filter(|_| instance.address.is_none()));
+        let ips = hosts.filter_map(|host| if let Host::Ip(ip) = host { Some(*ip) } else { None });
+        ips.flat_map(move |ip| {
+            dialled_ports(instance, service).iter().map(move |port| (instance, (ip, *port).into()))
+        })
+    })
 }

@@ -99,3 +99,15 @@ fn a_service_is_hidden_only_if_deny_lists_leave_no_way_to_call_it() {
         assert_eq!(hinted(&text, &Settings::default()), Vec::from_iter(hidden.then_some(hint)));
     }
 }
+
+#[test]
+fn a_service_that_opens_the_admin_port_to_the_network_is_warned_of() {
+    let admin = "instances: [{address: 127.0.0.1, port: 15000}]";
+    let exposed = Settings { gateway: "0.0.0.0:15001".parse().unwrap(), ..Settings::default() };
+    let warns = |more: &str, settings| {
+        hinted(&web(&format!("{admin}, {more}")), settings).concat().contains("admin port")
+    };
+    let local = Settings::default();
+    assert!(warns("", &exposed) && warns("listen: '192.0.2.1:80'", &local));
+    assert!(!warns("", &local) && !warns("callers: {addresses: [10.0.0.0/8]}", &exposed));
+}
