@@ -10,6 +10,8 @@ mod dns;
 mod document;
 mod envoy;
 mod export;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod http;
 mod kafka;

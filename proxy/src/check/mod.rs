@@ -4,6 +4,8 @@
 mod caution;
 mod files;
 mod fragments;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod keyring;
 mod keys;
 mod kind;

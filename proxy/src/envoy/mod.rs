@@ -20,6 +20,8 @@ mod dns_filter;
 mod fault;
 mod filter_state;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod google_grpc;
 mod hash_policy;
 mod hds;

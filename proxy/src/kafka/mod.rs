@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::wire::fuzz;
 use self::wire::{Exchange, Fault, Observer, Role, Verdict};
 pub(crate) use self::{
     stand_in::{Client, stand_in},

@@ -3,6 +3,8 @@
 mod access_log;
 mod call;
 mod failures;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod grpc;
 mod histogram;
 pub(crate) mod log;

@@ -18,6 +18,8 @@ use tokio::{
     time::Instant,
 };
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::postgres::fuzz;
 use self::record::Logs;
 pub(crate) use self::{origin::Origin, record::Record};
 use crate::{

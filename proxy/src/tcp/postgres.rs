@@ -1,5 +1,8 @@
 //! The start of a PostgreSQL session in which the server has TLS and the client has none.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -5,6 +5,8 @@ mod carrier;
 mod client;
 mod details;
 mod findings;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handshake;
 mod identity;
 mod layer;

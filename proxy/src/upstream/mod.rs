@@ -20,6 +20,8 @@ mod rotation;
 mod stage;
 mod starttls;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::starttls::fuzz;
 pub(crate) use self::{
     address::Reached,
     affinity::Affinity,

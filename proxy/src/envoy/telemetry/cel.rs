@@ -8,7 +8,7 @@ use crate::config::{LogFilter, StringMatch};
 const MAX_DEPTH: usize = 32;
 
 /// Fails with the part of the expression from where it could not be read.
-pub(super) fn parse(expression: &str) -> Result<LogFilter, &str> {
+pub(in crate::envoy) fn parse(expression: &str) -> Result<LogFilter, &str> {
     let mut parser = Parser { rest: expression, depth: 0 };
     let filter = parser.alternatives();
     filter.filter(|_| parser.rest.trim().is_empty()).ok_or(parser.rest)

@@ -1,7 +1,7 @@
 //! Access logs and tracing. They only observe, so what is not supported costs no traffic.
 
 mod access_log;
-mod cel;
+pub(super) mod cel;
 mod collector;
 mod log_filter;
 mod log_format;

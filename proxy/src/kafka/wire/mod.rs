@@ -5,6 +5,8 @@ pub(super) mod api;
 mod cursor;
 mod exchange;
 mod framer;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 #[cfg(test)]
 mod tests;
 mod versions;

@@ -1,5 +1,7 @@
 //! Asks an origin for TLS in its protocol's own way. Whatever is not consent ends the connection.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod smtp;
 
 use std::net::Ipv4Addr;

@@ -2,9 +2,7 @@
 
 mod samples;
 
-use std::time::Duration;
-
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::{
     messages::*,
@@ -12,33 +10,16 @@ use kafka_protocol::{
 };
 
 use self::samples::Sampler;
-use super::{api::*, *};
+use super::{
+    api::*,
+    fuzz::{Ports, advertised, carry, framed},
+    *,
+};
 
 const CORRELATION: i32 = 77;
 
 const REWRITTEN: [i16; 6] =
     [PRODUCE, METADATA, FIND_COORDINATOR, DESCRIBE_CLUSTER, SHARE_FETCH, SHARE_ACKNOWLEDGE];
-
-/// Node 8 keeps its own address.
-fn advertised(node: i32) -> Readdress {
-    (node != 8).then(|| ("p".repeat(node.rem_euclid(8) as usize * 30 + 1), (node as u16) ^ 0x4000))
-}
-
-struct Ports;
-
-impl Observer for Ports {
-    fn requested(&self, _: i16) {}
-
-    fn answered(&self, _: i16, _: Duration) {}
-
-    fn readdress(&self, brokers: &[Broker<'_>]) -> Vec<Readdress> {
-        brokers.iter().map(|broker| advertised(broker.node)).collect()
-    }
-}
-
-fn framed(body: &[u8]) -> Vec<u8> {
-    [&(body.len() as u32).to_be_bytes(), body].concat()
-}
 
 fn request(key: i16, version: i16, body: &[u8]) -> Vec<u8> {
     let header = RequestHeader::default()
@@ -64,33 +45,6 @@ fn asked(key: i16, version: i16, count: usize) -> Exchange {
     let mut exchange = Exchange::new(Role::Carry);
     (0..count).for_each(|_| _ = exchange.request(&frame, &Ports).unwrap());
     exchange
-}
-
-/// Reads and writes in pieces of random sizes, as sockets do.
-fn carry(
-    rng: &mut Rng,
-    mut input: &[u8],
-    mut judge: impl FnMut(&[u8]) -> Result<Verdict, Fault>,
-) -> Result<Vec<u8>, Fault> {
-    let (mut framer, mut out) = (Framer::default(), Vec::new());
-    let most = [1, 7, 300, 100_000][rng.usize(..4)];
-    loop {
-        let before = out.len();
-        framer.release(&mut (&mut out).limit(rng.usize(1..=most)), &mut judge)?;
-        if out.len() > before {
-            continue;
-        }
-        if input.is_empty() {
-            return Ok(out);
-        }
-        let piece = input.split_off(..rng.usize(1..=most).min(input.len())).unwrap();
-        if piece.len() <= framer.opaque() && rng.bool() {
-            framer.skip(piece.len());
-            out.extend(piece);
-        } else {
-            out.extend(&piece[..framer.admit(piece, &mut judge)?]);
-        }
-    }
 }
 
 fn sample(key: i16, version: i16, seed: u64) -> [Vec<u8>; 2] {
