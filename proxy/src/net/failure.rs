@@ -30,6 +30,9 @@ macro_rules! causes {
         }
 
         impl Cause {
+            #[cfg(test)]
+            const ALL: &[Self] = &[$(Self::$cause,)*];
+
             /// How logs name it.
             pub(crate) fn name(self) -> &'static str {
                 match self { $(Self::$cause => $name,)* }
@@ -267,3 +270,18 @@ impl fmt::Display for Failure {
 }
 
 impl Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_explains_every_cause() {
+        let troubleshooting = include_str!("../../../docs/troubleshooting.md");
+        let of_parents = include_str!("../../../docs/parent-proxy.md");
+        for name in Cause::ALL.iter().map(|cause| cause.name()) {
+            let page = if name.starts_with("parent_") { of_parents } else { troubleshooting };
+            assert!(page.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+}

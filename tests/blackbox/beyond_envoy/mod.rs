@@ -23,6 +23,7 @@ mod kafka;
 mod kds;
 mod kuma_files;
 mod lambda;
+mod manual;
 mod memory;
 mod memory_cap;
 mod mesh_headers;
