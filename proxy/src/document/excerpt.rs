@@ -50,6 +50,8 @@ impl Excerpt {
             return None;
         }
         let text = if whole { shown.to_owned() } else { format!("{} ...", shown.trim_end()) };
+        // The renderer disarms only ASCII's controls. The dot is as long as one of these.
+        let text = text.replace(|it| matches!(it, '\u{80}'..='\u{9f}'), "·");
         let marked = marked.start..marked.end.min(shown.len());
         text.get(marked.clone())?;
         Some(Self { text, marked })
@@ -105,6 +107,11 @@ mod tests {
         ] {
             assert_eq!(shown(line).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn no_control_can_steer_a_terminal() {
+        assert_eq!(shown("name: a\u{9b}2J\u{85}b").unwrap(), "name: a·2J·b");
     }
 
     #[test]

@@ -1,0 +1,2 @@
+type: externalService
+name: a
