@@ -187,7 +187,7 @@ async fn a_response_opens_no_way_to_a_host_or_an_address_that_is_not_allowed() {
 
     assert!(others.iter().all(|broker| broker.connections().is_empty()));
     proxy.log_line(&["cause=address_denied", "add b.other.test to kafka.brokerHosts"]).await;
-    proxy.log_line(&["cause=address_denied", "add its range to allowAddresses"]).await;
+    proxy.log_line(&["cause=address_denied", "add it to allowAddresses"]).await;
     proxy.log_line(&["cause=denied", "on the deny list no"]).await;
 }
 
