@@ -1,10 +1,8 @@
 //! One query for a name however many ask, with bounds on the names kept and the queries in flight.
 
 use std::{
-    collections::HashMap,
-    mem,
     net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
 use hickory_resolver::proto::rr::{RData, RecordType};
@@ -15,6 +13,7 @@ use super::{
     Answer,
     client::{Client, Reply},
     entry::Entry,
+    table::Table,
 };
 use crate::{
     config::DnsOptions,
@@ -42,17 +41,10 @@ pub(super) struct Cache {
 }
 
 struct Share {
-    slots: Mutex<Table>,
+    slots: Table,
     /// For queries that are in flight or waiting to be.
     admitted: Semaphore,
     in_flight: Semaphore,
-}
-
-#[derive(Default)]
-struct Slot {
-    entry: Mutex<Option<Entry>>,
-    /// Whoever holds it asks. The others then find a fresh entry.
-    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Cache {
@@ -83,7 +75,7 @@ impl Cache {
         kind: RecordType,
         options: &DnsOptions,
     ) -> Answer<RData> {
-        let slot = lock(&self.share(options).slots).slot((name.to_owned(), kind));
+        let slot = self.share(options).slots.slot(name, kind);
         let turn = slot.turn.clone().lock_owned().await;
         if let Some(answer) = slot.answer(options).filter(|it| it.expires > Instant::now()) {
             return answer;
@@ -95,9 +87,7 @@ impl Cache {
                 Ok(client) => cache.share(&own_options).query(&client, &name, kind).await,
                 Err(failure) => Reply::NoVerdict(failure),
             };
-            let mut entry = lock(&slot.entry);
-            let previous = entry.take();
-            let answer = entry.insert(Entry::after(previous, reply)).answer(&own_options);
+            let answer = slot.record(reply, &own_options);
             drop(turn);
             answer
         });
@@ -114,7 +104,20 @@ impl Cache {
         kind: RecordType,
         options: &DnsOptions,
     ) -> Option<Answer<RData>> {
-        lock(&self.share(options).slots).slot((name.to_owned(), kind)).answer(options)
+        self.share(options).slots.find(name, kind)?.answer(options)
+    }
+
+    /// Keeps what is known of `name` for as long as `answer` may be used.
+    pub(super) fn keep_for(
+        &self,
+        answer: &Answer<RData>,
+        name: &str,
+        kind: RecordType,
+        options: &DnsOptions,
+    ) {
+        if let Some(slot) = self.share(options).slots.find(name, kind) {
+            slot.keep_for(answer, options);
+        }
     }
 
     fn share(&self, options: &DnsOptions) -> &Share {
@@ -133,7 +136,7 @@ fn called_at_once(descriptors: Option<u64>) -> usize {
 impl Share {
     fn new(entries: usize, queries: usize, at_once: usize) -> Self {
         Self {
-            slots: Mutex::new(Table { limit: entries, ..Table::default() }),
+            slots: Table::new(entries),
             admitted: Semaphore::new(queries),
             in_flight: Semaphore::new(at_once),
         }
@@ -149,41 +152,6 @@ impl Share {
     }
 }
 
-impl Slot {
-    fn answer(&self, options: &DnsOptions) -> Option<Answer<RData>> {
-        lock(&self.entry).as_ref().map(|entry| entry.answer(options))
-    }
-}
-
-type Key = (String, RecordType);
-
-/// Two generations. When the newer is full, whatever was not used in its time is forgotten, which
-/// costs a constant for each name.
-#[derive(Default)]
-struct Table {
-    limit: usize,
-    newer: HashMap<Key, Arc<Slot>>,
-    older: HashMap<Key, Arc<Slot>>,
-}
-
-impl Table {
-    fn slot(&mut self, key: Key) -> Arc<Slot> {
-        if let Some(slot) = self.newer.get(&key) {
-            return slot.clone();
-        }
-        let slot = self.older.remove(&key).unwrap_or_default();
-        if self.newer.len() >= self.limit / 2 {
-            self.older = mem::take(&mut self.newer);
-        }
-        self.newer.insert(key, slot.clone());
-        slot
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[cfg(test)]
 mod tests {
     use postern_lab::{Lab, Program, eventually};
@@ -196,12 +164,11 @@ mod tests {
         assert_eq!(limits.map(called_at_once), [256, 256, 255, 10, 2]);
     }
 
-    #[test]
-    fn each_share_keeps_answers_up_to_its_limit_and_no_more() {
+    #[tokio::test(start_paused = true)]
+    async fn each_share_keeps_answers_up_to_its_limit_and_no_more() {
         let cache = Cache::new(&[]);
         for (share, limit) in [(&cache.declared, 65_536), (&cache.called, 8192)] {
-            let mut table = lock(&share.slots);
-            let mut slot = |index: usize| table.slot((index.to_string(), RecordType::A));
+            let slot = |index: usize| share.slots.slot(&index.to_string(), RecordType::A);
             let first = Arc::downgrade(&slot(0));
             (1..limit).for_each(|index| _ = slot(index));
             assert_eq!(first.strong_count(), 1);
@@ -230,18 +197,5 @@ mod tests {
 
         assert!(replies[..3].iter().all(|reply| matches!(reply, Reply::Records(..))));
         assert!(matches!(&replies[3], Reply::NoVerdict(why) if why.cause() == Cause::Overloaded));
-    }
-
-    #[test]
-    fn a_flood_of_names_evicts_only_those_that_are_not_in_use() {
-        let mut table = Table { limit: 100, ..Table::default() };
-        let key = |name: &str| (name.to_owned(), RecordType::A);
-        let (busy, idle) = (table.slot(key("busy")), table.slot(key("idle")));
-        for index in 0..10_000 {
-            table.slot(key(&index.to_string()));
-            assert!(table.newer.len() + table.older.len() <= 100);
-            assert!(index % 40 != 0 || Arc::ptr_eq(&busy, &table.slot(key("busy"))));
-        }
-        assert_eq!(Arc::strong_count(&idle), 1);
     }
 }

@@ -5,6 +5,7 @@ mod cache;
 mod client;
 mod entry;
 mod servers;
+mod table;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -135,21 +136,45 @@ impl Resolver {
         }))
     }
 
+    async fn search(&self, name: &str, wanted: Wanted, options: &DnsOptions) -> Answer<RData> {
+        match self.cache.client().map(|client| client.candidates(name, options)) {
+            Ok(candidates) => self.search_among(name, &candidates, wanted, options).await,
+            Err(failure) => Entry::after(None, Reply::NoVerdict(failure)).answer(options),
+        }
+    }
+
+    async fn search_among(
+        &self,
+        name: &str,
+        candidates: &[String],
+        wanted: Wanted,
+        options: &DnsOptions,
+    ) -> Answer<RData> {
+        let answer = self.first_found(name, candidates, wanted, options).await;
+        // The misses lead the next lookup to this answer, so they must last as long.
+        for kind in wanted.kinds() {
+            candidates.iter().for_each(|it| self.cache.keep_for(&answer, it, kind, options));
+        }
+        answer
+    }
+
     /// Tries each search domain until one has the name. A resolver's failure ends the search, since
     /// going on could find another host than the one that was meant.
-    async fn search(&self, name: &str, wanted: Wanted, options: &DnsOptions) -> Answer<RData> {
-        let candidates = match self.cache.client() {
-            Ok(client) => client.candidates(name, options),
-            Err(failure) => return Entry::after(None, Reply::NoVerdict(failure)).answer(options),
-        };
-        if let Some(known) = self.last_found(&candidates, wanted, options) {
+    async fn first_found(
+        &self,
+        name: &str,
+        candidates: &[String],
+        wanted: Wanted,
+        options: &DnsOptions,
+    ) -> Answer<RData> {
+        if let Some(known) = self.last_found(candidates, wanted, options) {
             let answer = self.records(known, wanted, options).await;
             if !answer.is_withdrawn() {
                 return answer;
             }
         }
         let mut soonest = Instant::now() + LONGEST_TTL;
-        for candidate in &candidates {
+        for candidate in candidates {
             match self.records(candidate, wanted, options).await {
                 miss if miss.is_withdrawn() => soonest = soonest.min(miss.expires),
                 answer => return answer,

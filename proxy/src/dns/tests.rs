@@ -1,4 +1,4 @@
-//! The resolver under a flood of names, and with a bad server.
+//! The resolver under a flood of names, after a long silence, and with a bad server.
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use postern_lab::{Lab, Program, eventually};
@@ -26,6 +26,26 @@ async fn a_flood_of_callers_names_is_refused_and_leaves_declared_names_alone() {
     assert!(resolver.resolve("pay.test", 80, &declared).await.found.is_ok());
     let unasked = names.iter().take(1024).filter(|name| lab.dns.queries(name) == 0);
     assert!(unasked.count() > 0, "the declared name waited for the whole flood");
+}
+
+#[tokio::test]
+async fn a_search_is_remembered_for_as_long_as_its_answer_may_be_used() {
+    let lab = Lab::new(Program::postern("unused")).await;
+    let resolver = Resolver::new(&[lab.dns.address]);
+    let options = DnsOptions { respect_ttl: true, ..DnsOptions::DEFAULT };
+    let candidates = ["db.near.test", "db.far.test"].map(str::to_owned);
+    lab.dns.ttl(3600);
+    lab.dns.host("db.far.test", [lab.ip(1)]);
+
+    for (silence, searches) in [(0, 1), (3800, 1), (4000, 2)] {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(silence)).await;
+        tokio::time::resume();
+        resolver.resolve(&format!("new-{silence}.test"), 80, &options).await;
+        let answer = resolver.search_among("db", &candidates, Wanted::Only(A), &options).await;
+        assert!(answer.found.is_ok());
+        assert_eq!(lab.dns.queries("db.near.test"), searches, "after {silence} s");
+    }
 }
 
 #[tokio::test]
