@@ -13,6 +13,8 @@ use super::{
 /// configuration has about 30.
 const MAX_DEPTH: usize = 100;
 
+const FENCE: &str = "a Markdown fence is not YAML; remove the lines that start with ```";
+
 /// Why a text is no document. The message never quotes a value.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -26,7 +28,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let options = granit_parser::options! { emit_comments: false };
     let events = Parser::new_from_str_with_options(text, options);
     let mut builder =
-        Builder { events, anchors: HashMap::new(), values: 0, copied_bytes: 0, last_end: 0 };
+        Builder { text, events, anchors: HashMap::new(), values: 0, copied_bytes: 0, last_end: 0 };
     let mut documents = Vec::new();
     loop {
         match builder.next()? {
@@ -40,6 +42,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
 }
 
 struct Builder<'a> {
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, (Node, Size)>,
     values: usize,
@@ -58,10 +61,11 @@ impl<'a> Builder<'a> {
             }
             Some(Err(cause)) => {
                 let start = offset(cause.marker());
-                Err(error(
-                    format!("not valid YAML or JSON: {}", cause.info()),
-                    Span { start, end: start },
-                ))
+                let message = match self.text.get(start..) {
+                    Some(rest) if rest.starts_with("```") => FENCE.to_owned(),
+                    _ => format!("not valid YAML or JSON: {}", cause.info()),
+                };
+                Err(error(message, Span { start, end: start }))
             }
             None => {
                 Err(error("the text ends early", Span { start: self.last_end, end: self.last_end }))
@@ -283,6 +287,7 @@ mod tests {
         assert_eq!(refusal("a: 1\n'a': 2"), "duplicate key `a`");
         assert!(refusal("a: !include b.yaml").contains("tags"));
         assert!(refusal("a: {{ .Values.a }}").contains("template"));
+        assert_eq!([refusal("```yaml\na: 1\n```\n"), refusal("a: 1\r\n```\r\n")], [FENCE; 2]);
         assert!(refusal("<<: 1").contains("merges a map"));
         assert!(refusal("&a [*a]").contains("its own anchor"));
     }

@@ -21,8 +21,11 @@ pub(crate) const NOT_BASE64: &[u8] = b"\0not base64";
 pub(super) fn put(out: &mut Vec<u8>, field: &Field, scalar: &Scalar) -> Result<(), String> {
     let (number, text) = (field.number, scalar.text.as_str());
     let mut put_integer = |min: i128, max: i128| {
-        let value = integer(scalar).filter(|value| (min..=max).contains(value));
-        let value = value.ok_or_else(|| format!("expected a whole number from {min} to {max}"))?;
+        // A field may allow less than its type, so the type's range is no advice for other mistakes.
+        let value = integer(scalar).ok_or("expected a whole number")?;
+        if !(min..=max).contains(&value) {
+            return Err(format!("expected a whole number from {min} to {max}"));
+        }
         wire::put_varint(out, number, value as u64);
         Ok(())
     };
