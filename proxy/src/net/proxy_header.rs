@@ -183,7 +183,9 @@ mod tests {
         for bytes in [
             b"PROXY UNKNOWN\r\n".into(),
             b"PROXY UNKNOWN ::1 \xff 1\r\n".into(),
+            format!("PROXY UNKNOWN {}\r\n", "f".repeat(91)).into(),
             packed(0x20, 0, &[]),
+            packed(0x20, 0, &[1; LONGEST_BLOCK]),
             packed(0x20, 0x11, &[1; 12]),
             packed(0x21, 0, &[]),
             packed(0x21, 0x31, &[1; 216]),

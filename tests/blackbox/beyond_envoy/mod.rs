@@ -39,6 +39,7 @@ mod reload;
 mod rotation;
 mod second_judgement;
 mod sidecar_http;
+mod silence;
 mod sinks;
 mod stale_connections;
 mod starttls;
