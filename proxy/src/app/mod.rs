@@ -37,7 +37,7 @@ use crate::{
     export::{self, Sinks},
     gateway::Answers,
     listener::{Snapshot, Worker, Workers},
-    net::{Acceptor, Bound},
+    net::{Acceptor, Bound, unused_memory},
     observe::{
         StatTag,
         panics::{self, Vital, vital},
@@ -110,6 +110,7 @@ pub(crate) fn run(mut plan: Plan, version: String) -> Result<(), StartError> {
         stat_tags: std::mem::take(&mut plan.stat_tags),
     };
     LocalSet::new().block_on(&runtime()?, async {
+        spawn_local(unused_memory::release_regularly());
         let outcome = tokio::select! {
             outcome = serve(plan, process, workers) => outcome,
             lost = panics::vital_loss() => Err(StartError::Lost(lost)),
@@ -130,6 +131,7 @@ fn start_worker((index, worker): (usize, Worker)) -> io::Result<()> {
         let tasks = LocalSet::new();
         let _vital = Vital("a worker");
         tasks.spawn_local(watchdog::watch(index));
+        tasks.spawn_local(unused_memory::release_regularly());
         tasks.block_on(&runtime, worker.run());
     };
     thread.spawn(work).map(drop)

@@ -20,6 +20,7 @@ use crate::{
     check::{Files, Loader, Pace, Sources},
     control::{self, Control, Revision},
     kds::{Follower, Subscription},
+    net::unused_memory,
     observe::panics::Vital,
 };
 
@@ -91,9 +92,13 @@ impl Reloader {
 
     fn run(mut self, prompts: &Receiver<Prompt>, revisions: &mpsc::Sender<Revision>) {
         let _vital = Vital("the thread that reloads files");
-        let mut looked = Instant::now();
+        let (mut looked, mut released) = (Instant::now(), Instant::now());
         let mut pause = SHORTEST_PAUSE;
         while !revisions.is_closed() {
+            if released.elapsed() >= unused_memory::INTERVAL {
+                unused_memory::release();
+                released = Instant::now();
+            }
             // However often KDS sends, the files get their turn.
             let prompt = match pause.checked_sub(looked.elapsed()) {
                 Some(left) => prompts.recv_timeout(left),

@@ -3,7 +3,10 @@
 use std::{rc::Rc, time::Duration};
 
 use super::ports::Ports;
-use crate::{config::Measure, net::pressure};
+use crate::{
+    config::Measure,
+    net::{pressure, unused_memory},
+};
 
 /// Memory is measured again after one in this many connections has been closed.
 const CLOSE_ONE_IN: usize = 8;
@@ -18,9 +21,7 @@ pub(super) async fn give_when_asked(ports: Rc<Ports>) {
             close_newest(&ports);
             tokio::time::sleep(PAUSE).await;
         }
-        // The allocator returns pages only as it is used, so a proxy that refuses all work would
-        // look full for ever. Each thread has to do this for its own.
-        mimalloc::collect(true);
+        unused_memory::release();
     }
 }
 

@@ -178,6 +178,10 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Coalesced<T> {
     }
 }
 
+pub(super) fn drop_spares() {
+    SPARES.take();
+}
+
 fn keep_spare(mut queue: Vec<u8>) {
     if (1..=2 * MOST_QUEUED).contains(&queue.capacity()) {
         queue.clear();
@@ -213,6 +217,14 @@ mod tests {
             assert_eq!(reader.await.unwrap().unwrap(), 6);
         };
         LocalSet::new().run_until(test).await;
+    }
+
+    #[test]
+    fn spares_are_bounded_and_go_with_other_unused_memory() {
+        (0..100).for_each(|_| keep_spare(vec![0; MOST_QUEUED]));
+        assert_eq!(SPARES.with_borrow(Vec::len), MOST_SPARES);
+        crate::net::unused_memory::release();
+        assert_eq!(SPARES.with_borrow(Vec::len), 0);
     }
 
     #[tokio::test]

@@ -21,6 +21,7 @@ pub(crate) mod request_line;
 mod request_watch;
 mod socket;
 mod tether;
+pub(crate) mod unused_memory;
 
 pub(crate) use self::{
     alarm::Alarm,
