@@ -80,6 +80,38 @@ async fn a_thousand_services_that_come_and_go_leave_nothing_behind() {
     eventually("the pools to close", has_closed_pools).await;
 }
 
+#[tokio::test]
+async fn what_reloads_took_is_given_back() {
+    let lab = lab().await;
+    let write = |edit| {
+        let names = (0..2000).map(|it| format!("s{it}")).chain([format!("edit{edit}")]);
+        lab.resources("all.yaml", names.map(|name| service(&name, json!({}))))
+    };
+    let proxy = lab.launch().run(&write(0)).await;
+    let at_first = proxy.resident_memory();
+    for edit in 1..=3 {
+        write(edit);
+        proxy.reload().await;
+    }
+
+    eventually("memory to fall", async || proxy.resident_memory() < at_first * 7 / 4).await;
+}
+
+#[tokio::test]
+async fn what_a_burst_of_callers_took_is_given_back() {
+    let lab = lab().await;
+    let proxy = lab.run([service("api", json!({}))]).await;
+    let at_first = proxy.resident_memory();
+    let (mut callers, unfinished) = (Vec::new(), format!("GET / HTTP/1.1\r\nx: {:50000}", "a"));
+    for _ in 0..200 {
+        callers.push_mut(proxy.gateway().connect().await).send(&unfinished).await;
+    }
+    eventually("memory to rise", async || proxy.resident_memory() > at_first + 9 * MIB).await;
+
+    drop(callers);
+    eventually("memory to fall", async || proxy.resident_memory() < at_first + 4 * MIB).await;
+}
+
 fn descriptors(proxy: &Proxy) -> usize {
     std::fs::read_dir(format!("/proc/{}/fd", proxy.pid())).unwrap().count()
 }
