@@ -73,6 +73,13 @@ async fn the_refusals_hold_and_the_proxy_recovers_with_its_memory_capped_at_256_
     let large = Request::get("http://api.test/").header("x-large", &"a".repeat(62 << 10));
     assert_eq!(gateway.send(large).await.status, 431);
 
+    // A worker goes on closing connections while another, short of CPU, is yet to close its own.
+    // These are for it to close before the bystander's.
+    let mut idle = Vec::new();
+    for _ in 0..40 {
+        idle.push_mut(gateway.client().await).get("http://api.test/").await;
+    }
+
     // Were they all let in and kept, these would make the proxy hold over 500 MiB.
     let (mut slow, mut uploads) = (Vec::new(), JoinSet::new());
     let unfinished = format!("GET http://api.test/ HTTP/1.1\r\nx: {}", "a".repeat(50 << 10));
@@ -92,9 +99,10 @@ async fn the_refusals_hold_and_the_proxy_recovers_with_its_memory_capped_at_256_
 
     uploads.shutdown().await;
     drop(slow);
+    // Until then it may recover and fill again, from what the kernel still has of those callers.
+    eventually("memory to be given back", async || percent_used().await < 50).await;
     recovers(&proxy).await;
     assert_eq!(bystander.get("http://api.test/").await.status, 200);
-    eventually("memory to be given back", async || percent_used().await < 50).await;
     let status = fs::read_to_string(format!("/proc/{}/status", proxy.pid())).unwrap();
     let mebibytes = |field| {
         let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
